@@ -1,0 +1,1 @@
+"""Data sets, resuming and executors."""

@@ -1,0 +1,1 @@
+"""Users' files in; results and weights in and out."""

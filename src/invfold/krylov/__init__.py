@@ -1,0 +1,1 @@
+"""Singular triplets of any pair of products. Knows nothing of solvers."""

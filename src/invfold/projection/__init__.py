@@ -1,0 +1,1 @@
+"""Adversarial projections: critics, their training and the Halpern projector."""

@@ -1,0 +1,1 @@
+"""Manifolds of signals that fit the same data."""
