@@ -1,1 +1,1 @@
-"""Figures and the HTML page."""
+"""Figures, the HTML page and the commands' short text."""
