@@ -83,8 +83,9 @@ def _read_grey(path: Path) -> "Tensor":
     from invfold.files.arrays import read_array
 
     image = read_array(path)
-    if image.ndim == 3 and len(image) == 3:
-        image = sum(weight * channel for weight, channel in zip(LUMA, image, strict=True))  # type: ignore
+    if image.ndim == 3 and len(image) == 3 and not image.is_complex():
+        # Rounding must not lift white above 1.
+        image = (image.movedim(0, -1) @ image.new_tensor(LUMA)).clamp(max=float(image.max()))
     return image
 
 

@@ -66,13 +66,12 @@ def deblurring_problem(
         raise InvfoldError(f"The size is {size}. Choose one from {MIN_SIZE} to {MAX_SIZE}.")
     if image is None:
         image = torch.from_numpy(iio.imread(DATA / "camera.png")) / 255
-    if not isinstance(denoiser, nn.Module):
-        denoiser = load_drunet(denoiser).to(device)
+    network = denoiser if isinstance(denoiser, nn.Module) else load_drunet(denoiser).to(device)
     truth = _central_square(image, size).to(device)
     physics = BlurFFT((1, size, size), motion_kernel(2 * max(1, size // 24) + 1), device=device)
     noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(seed)).to(device)
     y = physics.A(truth) + NOISE_STD * noise
-    return Deblurring(hqs_solver(physics, denoiser, NOISE_STD, unfold=unfold), y, truth, physics, NOISE_STD)
+    return Deblurring(hqs_solver(physics, network, NOISE_STD, unfold=unfold), y, truth, physics, NOISE_STD)
 
 
 def motion_kernel(width: int) -> Tensor:

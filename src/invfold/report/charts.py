@@ -82,7 +82,7 @@ def _draw_map(axes: Axes, level: Level, inner: list[Level]) -> None:
     picture = axes.imshow(
         snrs.T.clip(*colours.get_clim()),
         colours.cmap,
-        colours.norm,
+        Normalize(*colours.get_clim()),
         origin="lower",
         extent=(-edge, edge, -edge, edge),
         interpolation="nearest",

@@ -7,11 +7,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from PIL import Image
 
 from invfold import __version__
 from invfold.atomic import PathLike, atomic_path
 
 DPI = 140
+LOSSLESS_BYTES = 500_000
 
 
 def number(value: float) -> str:
@@ -25,14 +27,17 @@ def decibels(value: float) -> str:
 
 
 def embed_figure(figure: Figure) -> str:
-    """A data URL for `<img src>`: SVG for a chart, and WebP where pictures would make that heavy."""
+    """A data URL for `<img src>`: SVG for a chart, PNG for pictures, and lossy WebP for heavy ones."""
     file = io.BytesIO()
-    if any(axes.images for axes in figure.axes):
-        kind = "webp"
-        figure.savefig(file, format="webp", dpi=DPI, pil_kwargs={"quality": 93, "method": 2})
-    else:
+    if not any(axes.images for axes in figure.axes):
         kind = "svg+xml"
         figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+    else:
+        kind = "png"
+        figure.savefig(file, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+        if file.tell() > LOSSLESS_BYTES:
+            picture, file, kind = Image.open(file), io.BytesIO(), "webp"
+            picture.convert("RGB").save(file, "webp", quality=92, method=2)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 

@@ -73,10 +73,12 @@ def images_figure(audit: Audit, scene: Scene) -> Figure:
 def methods_figure(level: Level, scene: Scene) -> Figure:
     """The worst output of each method, a zoom on it, and its change on a scale that they share."""
     boxes = scene.zooms(level.attack, 1)
+    # The manifold's worst point can strike somewhere else, and then gets a zoom of its own.
+    boxes += [box for box in scene.zooms(level.manifold.worst, 1) if not any(_near(box, b) for b in boxes)]
     changes = {name: scene.change(worst) for name, worst in methods(level).items()}
     peak = max(magnitude(change).max() for change in changes.values())
     tall = min(panels.panel_aspect(scene.view.size), 1.4)
-    heights = [tall, 1 if scene.view.kind == "image" else tall, tall] if boxes else [tall, tall]
+    heights = [tall, *[1 if scene.view.kind == "image" else tall] * len(boxes), tall]
     figure = new_figure(WIDTH, 0.222 * WIDTH * sum(heights) + 0.55)
     rows = figure.subplots(len(heights), 4, height_ratios=heights)
     shown = {"Unperturbed\n": scene.nominal}
@@ -86,9 +88,9 @@ def methods_figure(level: Level, scene: Scene) -> Figure:
         panels.draw_values(column[0], array, scene.limits)
         panels.mark_boxes(column[0], boxes)
         set_title(column[0], title)
-        for box in boxes:
-            panels.draw_values(column[1], array, scene.limits, box)
-            panels.frame(column[1], panels.BOX_COLOURS[0])
+        for zoom, box, colour in zip(column[1:], boxes, panels.BOX_COLOURS, strict=False):
+            panels.draw_values(zoom, array, scene.limits, box)
+            panels.frame(zoom, colour)
     for axes, change in zip(rows[-1, 1:], changes.values(), strict=True):
         picture = panels.draw_change(axes, change, peak)
     panels.add_colour_bar(rows[-1, -1], picture)
@@ -112,6 +114,11 @@ def pixel_figure(scene: Scene) -> Figure:
         panels.add_colour_bar(axes, panels.draw_heat(axes, magnitude(scene.view(sizes))))
         set_title(axes, title)
     return figure
+
+
+def _near(box: Box, other: Box) -> bool:
+    """Whether the middle of each box is well inside the other."""
+    return all(abs(a.start - b.start) <= 0.4 * (a.stop - a.start) for a, b in zip(box, other, strict=True))
 
 
 def _measurement(audit: Audit, scene: Scene) -> tuple[str, np.ndarray, tuple[float, float] | None]:
