@@ -54,10 +54,14 @@ class ParallelBeam(LinearPhysics):
         """The back-projections of sinograms."""
         return self._product(y, transpose=True)
 
-    def measure(self, x: Tensor, noise: float = 0.025, seed: int = 0) -> Tensor:
-        """Sinograms with Gaussian noise, whose deviation is `noise` times each sinogram's mean |y|."""
+    def measure(self, x: Tensor, noise: float = 0.025, seed: int | None = 0) -> Tensor:
+        """Sinograms with Gaussian noise, whose deviation is `noise` times each sinogram's mean |y|.
+
+        With `seed=None` the noise comes from torch's global generator, and is new on each call.
+        """
         y = self.A(x)
-        draws = torch.randn(y.shape, generator=torch.Generator().manual_seed(seed)).to(y)
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        draws = torch.randn(y.shape, generator=generator).to(y)
         return y + noise * y.abs().mean((-2, -1), keepdim=True) * draws
 
     def _product(self, signal: Tensor, transpose: bool) -> Tensor:
