@@ -1,0 +1,324 @@
+"""Differentiate a tape into three: one that depends on the point alone, J v, and J^T u.
+
+Whatever does not depend on the tangent moves to the first tape. A convolution then saves nothing,
+a ReLU saves one byte an entry, and a chain of element-wise steps becomes one weighted sum.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from invfold.errors import DerivativeError, InvfoldError
+from invfold.jacobian import operations
+from invfold.jacobian.kernels import Kernels, nonzero_bytes
+from invfold.jacobian.rules import Rules, decomposition, dense_inputs
+from invfold.jacobian.space import is_inexact
+from invfold.jacobian.sums import Term, collect, evaluate
+from invfold.jacobian.tape import Node, Tape, Value
+
+aten = torch.ops.aten
+
+_SIGNS = {
+    aten.add.Tensor: 1,
+    aten.add.Scalar: 1,
+    aten.sub.Tensor: -1,
+    aten.sub.Scalar: -1,
+}
+# Past this, a run of scalar factors is applied, before their product leaves float32's range.
+_LARGEST_SCALE = 1e12
+
+Cotangents = dict[Value, list[Term]]
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """`prepare` maps the point to the outputs, then the residuals. The others take those residuals first."""
+
+    prepare: Tape
+    forward: Tape
+    backward: Tape
+    residual_bytes: int
+
+
+def differentiate(tape: Tape, point: Sequence[Tensor], rules: Rules, kernels: Kernels) -> Derivative:
+    """`point` only supplies valid arguments for finding rules: the result holds wherever the tape does."""
+    return _Differentiator(tape, point, rules, kernels).result()
+
+
+class _Differentiator:
+    def __init__(self, tape: Tape, point: Sequence[Tensor], rules: Rules, kernels: Kernels) -> None:
+        self._tape, self._rules, self._kernels, self._device = tape, rules, kernels, point[0].device
+        self._prepare: list[Node] = []
+        self._forward: list[Node] = []
+        self._backward: list[Node] = []
+        # Each forward step leaves here how to transpose it.
+        self._transposes: list[Callable[[Cotangents], None]] = []
+        self._inputs = [Value.like(value) for value in tape.inputs]
+        self._tangents = {x: [Term(v)] for x, v in zip(tape.inputs, self._inputs, strict=True)}
+        self._samples = dict(zip(tape.inputs, point, strict=True))
+        self._wanted = {value for node in tape.pruned(guards=False).nodes for value in node.outputs}
+        self._uses: Counter[Value] = Counter(tape.outputs)
+        self._visit_all(tape.nodes)
+
+    def result(self) -> Derivative:
+        tape = self._tape
+        images = [self._tangent(x) if x in self._tangents else self._zeros(x) for x in tape.outputs]
+        seeds = [Value.like(image) for image in images]
+        cotangents: Cotangents = {}
+        for image, seed in zip(images, seeds, strict=True):
+            cotangents.setdefault(image, []).append(Term(seed))
+        for transpose in reversed(self._transposes):
+            transpose(cotangents)
+        gradients = [self._cotangent(cotangents, value) for value in self._inputs]
+        forward = Tape(self._inputs, self._forward, images).pruned()
+        backward = Tape(seeds, self._backward, gradients).pruned()
+
+        prepared = set(Tape(tape.inputs, self._prepare, ()).values())
+        read = [v for t in (forward, backward) for node in t.nodes for v in node.inputs] + images + gradients
+        residuals = list(dict.fromkeys(value for value in read if value in prepared))
+        return Derivative(
+            Tape(tape.inputs, self._prepare, [*tape.outputs, *residuals]).pruned(),
+            Tape([*residuals, *forward.inputs], forward.nodes, forward.outputs),
+            Tape([*residuals, *backward.inputs], backward.nodes, backward.outputs),
+            sum(value.nbytes for value in residuals),
+        )
+
+    def _visit_all(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self._uses.update(node.inputs)
+        for node in nodes:
+            self._visit(node)
+            self._uses.subtract(node.inputs)
+            for value in (*node.inputs, *node.outputs):
+                if not self._uses[value]:
+                    self._samples.pop(value, None)
+
+    def _visit(self, node: Node) -> None:
+        dense = dense_inputs(node)
+        moving = [i for i, value in enumerate(dense) if value in self._tangents]
+        results = [value for value in node.outputs if is_inexact(value.dtype) and value in self._wanted]
+        self._prepare.append(node)
+        if moving and results:
+            samples = [self._sample(value) for value in dense]
+            try:
+                if not self._element_wise(node, samples, moving):
+                    self._general(node, samples, moving)
+            except InvfoldError:
+                raise
+            except Exception as error:
+                return self._split_up(node, samples, error)
+        if node.outputs:
+            [quick] = self._kernels.lower(Tape((), [node], ())).nodes
+            self._samples.update(zip(node.outputs, quick.run(map(self._sample, quick.inputs)), strict=True))
+
+    def _split_up(self, node: Node, samples: Sequence[Tensor], error: Exception) -> None:
+        simpler = decomposition(node, samples)
+        if simpler is None:
+            reason = str(error).strip().splitlines()[0]
+            name = getattr(node.op, "op", node.op)
+            raise DerivativeError(f"PyTorch cannot differentiate the operation {name} ({reason})") from error
+        renamed = dict(zip(simpler.inputs, dense_inputs(node), strict=True))
+        nodes = [step.copy(renamed) for step in simpler.nodes]
+        for made, output in zip(simpler.outputs, node.outputs, strict=False):
+            if self._uses[output]:
+                arguments = [renamed.get(made, made), list(output.shape), output.dtype, self._device]
+                nodes.append(Node(operations.broadcast, arguments, {}, [output]))
+        self._prepare.pop()
+        self._wanted.update(value for step in nodes for value in step.outputs)
+        self._visit_all(Tape((), nodes, node.outputs).pruned().nodes)
+
+    def _general(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> None:
+        rule, dense = self._rules.rule(node, samples, moving), dense_inputs(node)
+        sources = [self._tangent(dense[i]) for i in moving]
+        renamed, linear = self._hoist(rule.forward, dense)
+        images = self._inline(rule.forward, renamed, linear, sources, self._forward)
+        pairs = zip(rule.moved, images, strict=True)
+        self._tangents.update({node.outputs[i]: [Term(image)] for i, image in pairs})
+        renamed, linear = self._hoist(rule.backward, dense)
+
+        def transpose(cotangents: Cotangents) -> None:
+            if any(image in cotangents for image in images):
+                seeds = [self._cotangent(cotangents, image) for image in images]
+                gradients = self._inline(rule.backward, renamed, linear, seeds, self._backward)
+                for source, gradient in zip(sources, gradients, strict=True):
+                    cotangents.setdefault(source, []).append(Term(gradient))
+
+        self._transposes.append(transpose)
+
+    def _hoist(self, rule: Tape, primals: Sequence[Value]) -> tuple[dict[Value, Value], list[Node]]:
+        """Move the part of a rule that depends on the point alone to `prepare`, and return the rest."""
+        renamed = dict(zip(rule.inputs, primals, strict=False))
+        fixed, linear = rule.partition(rule.inputs[len(primals) :])
+        self._prepare += [step.copy(renamed) for step in fixed]
+        return renamed, linear
+
+    @staticmethod
+    def _inline(
+        rule: Tape, renamed: dict[Value, Value], linear: list[Node], vectors: list[Value], nodes: list[Node]
+    ) -> list[Value]:
+        renamed.update(zip(rule.inputs[-len(vectors) :], vectors, strict=True))
+        made = {value for step in linear for value in step.outputs}
+        nodes += [step.copy(renamed) for step in linear]
+        results = [renamed.get(value, value) for value in rule.outputs]
+        for index, value in enumerate(rule.outputs):
+            if value not in made:  # Passed through or constant: it needs a name of its own.
+                nodes.append(Node(aten.alias.default, [results[index]], {}, [own := Value.like(value)]))
+                results[index] = own
+        return results
+
+    def _element_wise(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> bool:
+        """Express the node's tangent as a sum, if it is element-wise."""
+        if len(node.outputs) != 1:
+            return False
+        [result] = node.outputs
+        if any(node.inputs[i].dtype.is_complex != result.dtype.is_complex for i in moving):
+            return False
+        slopes = self._arithmetic(node)
+        if slopes is None:
+            real = not any(value.dtype.is_complex for value in (result, *node.inputs))
+            if not real or torch.Tag.pointwise not in getattr(node.op, "tags", ()):
+                return False
+            tape = self._rules.slopes(node, samples, moving)
+            renamed, _ = self._hoist(tape, node.inputs)
+            weights = (self._finite(renamed.get(weight, weight)) for weight in tape.outputs)
+            slopes = [Term(node.inputs[i], 1, weight) for i, weight in zip(moving, weights, strict=True)]
+        terms = [t for slope in slopes if slope.source in self._tangents for t in self._chain(slope, result)]
+        self._tangents[result] = collect(terms, self._add_weights)
+        return True
+
+    def _arithmetic(self, node: Node) -> list[Term] | None:
+        """The slopes of the commonest operations, as terms whose sources are the arguments."""
+        op, [result], (a, b) = node.op, node.outputs, (*node.args, None)[:2]
+        if op in _SIGNS:
+            alpha = node.args[2] if len(node.args) > 2 else node.kwargs.get("alpha", 1)
+            return [Term(a), Term(b, _SIGNS[op] * alpha)]
+        if op in (aten.mul.Tensor, aten.mul.Scalar):
+            return [self._times(a, b), self._times(b, a)] if isinstance(b, Value) else [Term(a, b)]
+        if op in (aten.div.Tensor, aten.div.Scalar):
+            if not isinstance(b, Value):
+                return [Term(a, 1 / b)]
+            inverse = self._finite(
+                self._fixed(aten.reciprocal.default, [b], Value(b.shape, _quotient(b, result)))
+            )
+            slopes = [self._times(a, inverse)]
+            if b in self._tangents:
+                slopes.append(
+                    Term(b, -1, self._finite(self._fixed(aten.mul.Tensor, [result, inverse], result)))
+                )
+            return slopes
+        if op is aten.relu.default:
+            return [Term(a, 1, self._fixed(nonzero_bytes, [result], Value(result.shape, torch.uint8)))]
+        return {aten.neg.default: [Term(a, -1)], aten.clone.default: [Term(a)]}.get(op)
+
+    @staticmethod
+    def _times(source: Any, factor: Any) -> Term:
+        if not isinstance(factor, Value):
+            return Term(source, factor)
+        if factor.constant is not None and factor.constant.numel() == 1 and factor.constant.is_cpu:
+            return Term(source, factor.constant.item() * 1)
+        return Term(source, 1, factor)
+
+    def _chain(self, slope: Term, result: Value) -> list[Term]:
+        """The terms of slope times the tangent of its source."""
+        argument = slope.source
+        if (argument.shape, argument.dtype) != (result.shape, result.dtype):
+            return [slope._replace(source=self._broadcast(self._tangent(argument), result))]
+        terms = self._tangents[argument]
+        [first, *others] = terms
+        shared = self._uses[argument] > 1 and bool(others or first.weight)
+        # Weights are multiplied out only where that keeps no more memory than masks would.
+        weights = [weight for weight in (slope.weight, first.weight) if weight]
+        grows = slope.weight and (
+            others or (len(weights) == 2 and not all(is_inexact(w.dtype) for w in weights))
+        )
+        extreme = any(not 1 / _LARGEST_SCALE < abs(term.scale) < _LARGEST_SCALE for term in terms)
+        if shared or grows or extreme:
+            terms = [Term(self._tangent(argument))]
+        return [Term(t.source, t.scale * slope.scale, self._product(t.weight, slope.weight)) for t in terms]
+
+    def _product(self, one: Value | None, other: Value | None) -> Value | None:
+        if one is None or other is None:
+            return one or other
+        return self._fixed(aten.mul.Tensor, [one, other], _joined(one, other))
+
+    def _add_weights(self, one: Term, other: Term) -> Term | None:
+        if not (one.weight and other.weight and one.scale and is_inexact(one.weight.dtype)):
+            return None
+        ratio, like = other.scale / one.scale, _joined(one.weight, other.weight)
+        if isinstance(ratio, complex):
+            return None
+        return one._replace(
+            weight=self._fixed(aten.add.Tensor, [one.weight, other.weight], like, alpha=ratio)
+        )
+
+    def _fixed(self, op: Any, args: list[Value], like: Value, **kwargs: Any) -> Value:
+        """A value that depends on the point at most."""
+        node = Node(op, args, kwargs, [Value.like(like)])
+        if all(value.constant is not None for value in args):
+            return Value.of(op(*(value.constant for value in args), **kwargs))
+        self._prepare.append(node)
+        return node.outputs[0]
+
+    def _finite(self, slope: Value) -> Value:
+        # An infinite slope is mostly met where a later step discards the result, as in x / max(1, sqrt(0)).
+        # Where it is not discarded, the finite-difference check refuses the Jacobian.
+        return self._fixed(torch.nan_to_num, [slope], slope, nan=0.0, posinf=0.0, neginf=0.0)
+
+    def _broadcast(self, source: Value, like: Value) -> Value:
+        arguments = [source, list(like.shape), like.dtype, self._device]
+        self._forward.append(Node(operations.broadcast, arguments, {}, [image := Value.like(like)]))
+
+        def transpose(cotangents: Cotangents) -> None:
+            if image in cotangents:
+                arguments = [self._cotangent(cotangents, image), list(source.shape), source.dtype]
+                self._backward.append(Node(_reduce, arguments, {}, [gradient := Value.like(source)]))
+                cotangents.setdefault(source, []).append(Term(gradient))
+
+        self._transposes.append(transpose)
+        return image
+
+    def _tangent(self, value: Value) -> Value:
+        """The tangent of `value` as a tensor."""
+        terms = self._tangents[value]
+        if len(terms) == 1 and terms[0].is_plain:
+            return terms[0].source
+        total = evaluate(terms, self._forward)
+        self._tangents[value] = [Term(total)]
+
+        def transpose(cotangents: Cotangents) -> None:
+            if total in cotangents:
+                seed = self._cotangent(cotangents, total)
+                for source, scale, weight in terms:
+                    if weight and weight.dtype.is_complex:
+                        weight = self._fixed(torch.conj_physical, [weight], weight)
+                    cotangents.setdefault(source, []).append(Term(seed, scale.conjugate(), weight))
+
+        self._transposes.append(transpose)
+        return total
+
+    def _cotangent(self, cotangents: Cotangents, tangent: Value) -> Value:
+        terms = cotangents.pop(tangent, None)
+        return evaluate(collect(terms, lambda *_: None), self._backward) if terms else self._zeros(tangent)
+
+    def _zeros(self, like: Value) -> Value:
+        return Value.of(torch.zeros((), dtype=like.dtype, device=self._device).expand(like.shape))
+
+    def _sample(self, value: Value) -> Tensor:
+        return self._samples[value] if value.constant is None else value.constant
+
+
+def _joined(one: Value, other: Value) -> Value:
+    return Value(torch.broadcast_shapes(one.shape, other.shape), torch.promote_types(one.dtype, other.dtype))
+
+
+def _quotient(divisor: Value, result: Value) -> torch.dtype:
+    return divisor.dtype if is_inexact(divisor.dtype) else result.dtype
+
+
+def _reduce(tensor: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
+    """The transpose of broadcasting."""
+    return tensor.sum_to_size(shape).to(dtype)

@@ -1,0 +1,164 @@
+"""Watch the ATen operations of a call. The only module that uses torch's semi-private modes.
+
+This level lies below `no_grad`, `detach`, custom backward functions, autocast and TorchScript.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+
+from invfold.jacobian.aliasing import storage_key
+from invfold.jacobian.tape import find
+
+_LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__reduce_ex__"}
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an operation's schema says about it."""
+
+    name: str
+    written: tuple[int, ...]
+    out_names: tuple[str, ...]
+    aliases: bool
+    only_relays: bool
+    composite: bool
+    random: bool
+    dynamic_shape: bool
+
+
+@cache
+def traits(op: Any) -> Traits:
+    schema = op._schema
+    writes = [a for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+    only_relays = torch.Tag.inplace_view in op.tags
+    return Traits(
+        name=op.overloadpacket.__name__,
+        written=tuple(i for i, a in enumerate(schema.arguments) if a in writes and not a.kwarg_only),
+        out_names=tuple(a.name for a in writes if a.kwarg_only),
+        aliases=any(result.alias_info is not None for result in schema.returns),
+        only_relays=only_relays,
+        composite=op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd),
+        random=torch.Tag.nondeterministic_seeded in op.tags,
+        dynamic_shape=torch.Tag.dynamic_output_shape in op.tags,
+    )
+
+
+def written_tensors(op: Any, args: Any, kwargs: Any) -> list[Tensor]:
+    """The tensors whose numbers the operation overwrites."""
+    kind = traits(op)
+    if kind.only_relays or not (kind.written or kind.out_names):
+        return []
+    targets = [args[i] for i in kind.written if i < len(args)] + [kwargs.get(n) for n in kind.out_names]
+    return list(find(Tensor, targets))
+
+
+def running_statistics(op: Any, args: Any) -> list[Tensor]:
+    """Batch normalisation in train mode overwrites these, though its schema does not say so."""
+    trains = traits(op).name in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") and args[5]
+    return list(find(Tensor, args[3:5])) if trains else []
+
+
+class Listener(Protocol):
+    def operation(self, op: Any, args: Any, kwargs: Any, outlives: Callable[[Tensor], bool]) -> Any: ...
+    def opaque(self, op: Any, tensor: Tensor, result: Tensor) -> None: ...
+    def escape(self, tensor: Tensor) -> None: ...
+
+
+class Watch(TorchDispatchMode):
+    """Keeps a copy of each older tensor that the call overwrites, and tells a listener of every step."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing is compiled during a call, and the default would spend seconds on imports.
+
+    def __init__(self, listener: Listener | None) -> None:
+        super().__init__()
+        self.listener = listener
+        self.drew = False
+        self._fresh: set[int | None] = set()
+        self._backups: dict[int | None, tuple[Any, Any]] = {}
+        self._generators: dict[int, tuple[torch.Generator, Tensor]] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        kind = traits(func)
+        if kind.composite:  # Only under inference_mode, which skips the level that splits these up.
+            with self:
+                return func.decompose(*args, **kwargs)
+        for tensor in written_tensors(func, args, kwargs) + running_statistics(func, args):
+            if self._is_untouched(tensor):
+                storage = tensor.untyped_storage()
+                self._backups[storage._cdata] = (storage, storage.clone())
+        if (generator := kwargs.get("generator")) is not None:
+            self.drew = True
+            self._generators.setdefault(generator._cdata, (generator, generator.get_state()))
+        if self.listener is None:
+            result = func(*args, **kwargs)
+        else:
+            result = self.listener.operation(func, args, kwargs, self._is_untouched)
+        if not kind.aliases:
+            self.adopt(find(Tensor, [result]))
+        return result
+
+    def adopt(self, tensors: Any) -> None:
+        """These belong to the call, which may overwrite them."""
+        self._fresh.update(map(storage_key, tensors))
+
+    def undo(self) -> bool:
+        """Put back what the call overwrote, and say whether there was any."""
+        for storage, backup in self._backups.values():
+            if storage.nbytes() != backup.nbytes():
+                storage.resize_(backup.nbytes())
+            storage.copy_(backup)
+        for generator, state in self._generators.values():
+            generator.set_state(state)
+        return bool(self._backups)
+
+    def _is_untouched(self, tensor: Tensor) -> bool:
+        key = storage_key(tensor)
+        return key is not None and key not in self._fresh and key not in self._backups
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with self, nullcontext() if self.listener is None else _Exits(self.listener):
+            yield
+
+
+class _Exits(TorchFunctionMode):
+    """Sees the ways out of torch that are no ATen operations."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__()
+        self.listener = listener
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _LEAVES_TORCH:
+            with _unwatched():
+                self.listener.escape(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _unwatched() -> Iterator[None]:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
+
+
+def call_as_one_operation(op: Any, compute: Callable[[], Tensor], tensor: Tensor) -> Tensor:
+    """Run `compute` unseen. A recording holds it as `op(tensor)`."""
+    mode = _get_current_dispatch_mode()
+    with _unwatched():
+        result = compute()
+        if isinstance(mode, Watch):
+            mode.adopt([result])
+            if mode.listener is not None:
+                mode.listener.opaque(op, tensor, result)
+    return result

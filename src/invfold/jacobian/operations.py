@@ -1,0 +1,120 @@
+"""Pure stand-ins, on a tape, for what a solver did through memory layout, mutation or chance."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from invfold.jacobian.tape import OtherPath, find, substitute
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a flat buffer that a strided tensor shows."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+
+    def __call__(self, flat: Tensor) -> Tensor:
+        return flat.contiguous()[self.offset :].as_strided(self.shape, self.stride)
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """A copy of a flat buffer with `part` written in a window."""
+
+    window: Window
+
+    def __call__(self, flat: Tensor, part: Tensor) -> Tensor:
+        return self.in_place(flat.clone(), part)
+
+    def in_place(self, flat: Tensor, part: Tensor) -> Tensor:
+        flat = flat.contiguous()
+        self.window(flat).copy_(part)
+        return flat
+
+
+@dataclass(frozen=True)
+class OutOfPlace:
+    """A mutating operation run on copies: it returns those, then whatever else it makes."""
+
+    op: Any
+    written: tuple[int, ...]
+
+    @property
+    def tags(self) -> Any:
+        return self.op.tags
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Tensor]:
+        arguments = list(args)
+        for position in self.written:
+            [arguments[position]] = substitute(Tensor, torch.clone, [args[position]])
+        copies = list(find(Tensor, (arguments[position] for position in self.written)))
+        results = find(Tensor, [self.op(*arguments, **kwargs)])
+        return copies + [result for result in results if not any(result is copy for copy in copies)]
+
+
+@dataclass(frozen=True)
+class SameDraw:
+    """A random operation that draws what it drew on the record."""
+
+    op: Any
+    device: torch.device
+    state: Tensor = field(compare=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        generator = kwargs.get("generator") or default_generator(self.device)
+        before = generator.get_state()
+        generator.set_state(self.state)
+        try:
+            return self.op(*args, **kwargs)
+        finally:
+            generator.set_state(before)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Python saw `op(...) == expected`, and may have branched on it."""
+
+    op: Any
+    expected: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        if self.op(*args, **kwargs) != self.expected:
+            raise OtherPath
+
+
+def has_left_torch() -> None:
+    """The guard of a tensor that NumPy or C code has read: no other input is known to be safe."""
+    raise OtherPath
+
+
+def as_complex(pairs: Tensor) -> Tensor:
+    # Unlike view_as_complex, this puts no condition on the layout.
+    return torch.complex(pairs[..., 0], pairs[..., 1])
+
+
+def as_real(numbers: Tensor) -> Tensor:
+    return torch.view_as_real(numbers.resolve_conj())
+
+
+def reinterpret(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same bytes as another type."""
+    if tensor.is_complex() and dtype == tensor.dtype.to_real():
+        return as_real(tensor).flatten(-2)
+    if dtype.is_complex and tensor.dtype == dtype.to_real():
+        return as_complex(tensor.unflatten(-1, (-1, 2)))
+    return tensor.contiguous().view(dtype)
+
+
+def broadcast(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """What `copy_` leaves in a tensor of this shape, type and device."""
+    if tensor.is_complex() and not dtype.is_complex:
+        tensor = tensor.real
+    return tensor.to(device, dtype).expand(shape)

@@ -1,0 +1,79 @@
+"""A tape made ready to run and to differentiate at any point where its guards hold."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from invfold.jacobian.derivative import Derivative, differentiate
+from invfold.jacobian.executor import Executor
+from invfold.jacobian.kernels import Kernels
+from invfold.jacobian.rules import Rules
+from invfold.jacobian.simplify import simplify
+from invfold.jacobian.solver import full_precision
+from invfold.jacobian.tape import Tape, Value
+from invfold.limits import require_memory
+
+
+@contextmanager
+def _plain(device: torch.device) -> Iterator[None]:
+    """Shield a replay from the modes that the caller is in."""
+    with torch.inference_mode(False), torch.no_grad(), full_precision(device):  # noqa: SIM117
+        with torch.autocast(device.type, enabled=False):
+            yield
+
+
+def _as(parts: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
+    return [part.to(value.dtype) for part, value in zip(parts, values, strict=True)]
+
+
+class Program:
+    """`example` is a point at which the tape holds."""
+
+    def __init__(self, tape: Tape, example: Sequence[Tensor], rules: Rules) -> None:
+        self.tape = simplify(tape)
+        self.device = example[0].device
+        self._example, self._rules, self._kernels = _as(example, tape.inputs), rules, Kernels()
+        self._executors: dict[tuple[int, bool], Executor] = {}
+
+    def __call__(self, point: Sequence[Tensor]) -> list[Tensor]:
+        return self.run(self.tape, _as(point, self.tape.inputs))
+
+    def linearize(self, point: Sequence[Tensor]) -> "Linear":
+        derivative, count = self.derivative, len(self.tape.outputs)
+        results = self.run(derivative.prepare, _as(point, self.tape.inputs))
+        return Linear(self, results[:count], results[count:])
+
+    @cached_property
+    def derivative(self) -> Derivative:
+        with _plain(self.device):
+            derivative = differentiate(self.tape, self._example, self._rules, self._kernels)
+        remedy = "Audit a crop or fewer iterations, or use sample, which needs no derivative."
+        require_memory(derivative.residual_bytes, self.device, "The solver's Jacobian", remedy)
+        return derivative
+
+    def run(self, tape: Tape, inputs: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
+        """Run this program's tape, or one of its derivative's."""
+        with _plain(self.device):
+            if (key := (id(tape), rough)) not in self._executors:
+                self._executors[key] = Executor(self._kernels.lower(tape, rough))
+            return self._executors[key](*inputs)
+
+
+class Linear:
+    """A program's outputs and Jacobian products at one point. `rough` allows about 1% of error."""
+
+    def __init__(self, program: Program, outputs: list[Tensor], residuals: list[Tensor]) -> None:
+        self.outputs, self._program, self._residuals = outputs, program, residuals
+
+    def jvp(self, tangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
+        return self._apply(self._program.derivative.forward, tangents, rough)
+
+    def vjp(self, cotangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
+        return self._apply(self._program.derivative.backward, cotangents, rough)
+
+    def _apply(self, tape: Tape, vectors: Sequence[Tensor], rough: bool) -> list[Tensor]:
+        vectors = _as(vectors, tape.inputs[len(self._residuals) :])
+        return self._program.run(tape, [*self._residuals, *vectors], rough)

@@ -1,0 +1,126 @@
+"""The solver at any point near y: from its verified record where that holds, and else from itself."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from invfold.errors import DerivativeError
+from invfold.jacobian.completeness import Probe, verify_record
+from invfold.jacobian.problem import Problem
+from invfold.jacobian.products import Products, RecordProducts
+from invfold.jacobian.program import Program
+from invfold.jacobian.rules import Rules
+from invfold.jacobian.space import at_least, norm
+from invfold.jacobian.tape import OtherPath, Tape
+
+# Guards that fail this much more often than they hold only waste time.
+_PATIENCE = 3
+
+T = TypeVar("T")
+
+
+class Replay:
+    """Making one checks the record.
+
+    Attributes:
+        program: The record, or None if it is of no use.
+        fault: Why not.
+        probe: One value of the user's solver near y.
+        trusted: Whether the program stands in for the solver at finite distance.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._rules = problem, Rules()
+        self.program: Program | None = None
+        self.fault: DerivativeError | None = None
+        self.probe: Probe | None = None
+        self.trusted = False
+        self._misses = 0
+        try:
+            self.probe = verify_record(problem)
+            self._adopt(problem.solver.first.tape)
+        except DerivativeError as fault:
+            self.fault = fault
+
+    @cached_property
+    def double(self) -> Program:
+        """The path that the solver took at y, in float64."""
+        return self.along_path(torch.float64)
+
+    def along_path(self, precision: torch.dtype) -> Program:
+        solver = self.problem.solver
+        return Program(solver.first.tape.promoted(precision), solver.parts, self._rules)
+
+    def change(self, z: Tensor) -> Tensor:
+        """S(y + b) - S(y), whole."""
+        outputs = self._replayed(lambda program: program(self.problem.solver_input(z)))
+        return (
+            self.problem.solver_change(z) if outputs is None else self.problem.difference(outputs, self._base)
+        )
+
+    def changes(self, points: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each z with its change."""
+        for z in points:
+            yield z, self.change(z)
+
+    def linearize(self, z: Tensor) -> tuple[Tensor, Products]:
+        """S(y + b) - S(y), and the Jacobian there. Needs a `program`."""
+        assert self.program is not None
+        problem, point = self.problem, self.problem.solver_input(z)
+        linear = self._replayed(lambda program: program.linearize(point))
+        if linear is not None:
+            change = problem.difference(linear.outputs, self._base)
+        elif all(node.outputs for node in problem.solver.first.tape.nodes):
+            change, linear = problem.solver_change(z), self.program.linearize(point)
+        else:
+            recording = problem.solver.record(point)
+            change = problem.difference(recording.outputs, problem.output)
+            linear = Program(recording.tape.promoted(torch.float32), point, self._rules).linearize(point)
+        return change, RecordProducts(problem, linear, problem.dtype)
+
+    def confirm(self, z: Tensor, change: Tensor) -> bool:
+        """Whether the replay agrees with the solver's own `change` at z. If not, it is trusted no more."""
+        if self.trusted and norm(self.change(z) - change) > 1e-3 * norm(change) + 4 * self._noise:
+            self.trusted = False
+            return False
+        return True
+
+    def _replayed(self, action: Callable[[Program], T]) -> T | None:
+        if self.program is None or not self.trusted or self._misses > _PATIENCE:
+            return None
+        try:
+            result = action(self.program)
+        except OtherPath:
+            self._misses += 1
+            return None
+        self._misses = max(self._misses - 1, -_PATIENCE)
+        return result
+
+    def _adopt(self, tape: Tape) -> None:
+        problem = self.problem
+        half = any(at_least(value.dtype, torch.float32) != value.dtype for value in tape.values())
+        escapes = problem.solver.first.escapes
+        trusted = not half and not escapes
+        program = Program(tape, problem.solver.parts, self._rules)
+        try:
+            try:
+                outputs = program(problem.solver.parts) if trusted else None
+            except OtherPath:  # y is so near a branch that rounding decides it.
+                outputs, trusted = None, False
+            if outputs is None:
+                program = self.along_path(torch.float32)
+                outputs = program(problem.solver.parts)
+        except (RuntimeError, TypeError, IndexError, ValueError) as error:
+            raise DerivativeError(f"The solver's record cannot be replayed ({error})") from error
+        self._base = problem.codomain.flatten(outputs)
+        self._noise = norm(self._base - problem.output)
+        # NumPy can write into a tensor unseen, so after an escape only rounding is forgiven.
+        if not self._noise <= (0.2 if half else 1e-4 if escapes else 1e-2) * norm(problem.output):
+            raise DerivativeError(
+                "The solver's record does not reproduce its output: it changes tensors outside torch, "
+                "or amplifies rounding errors until they show"
+            )
+        self.program, self.trusted = program, trusted

@@ -1,0 +1,215 @@
+"""Derivative rules for single operations, taken from PyTorch by recording what its autograd does."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from invfold.jacobian.executor import Executor
+from invfold.jacobian.external import LinearOperator
+from invfold.jacobian.operations import Overwrite, SameDraw
+from invfold.jacobian.recorder import trace
+from invfold.jacobian.simplify import simplify, transposed_convolution
+from invfold.jacobian.space import is_inexact
+from invfold.jacobian.tape import Node, Tape, Value
+
+aten = torch.ops.aten
+
+# Linear in the first argument, but autograd hands that argument to the backward kernel for its shape.
+_SHAPE_ONLY = {
+    *(f"{name}{n}d" for name in ("avg_pool", "_adaptive_avg_pool", "grid_sampler_") for n in (2, 3)),
+    *(f"{name}_pad{n}d" for name in ("reflection", "replication") for n in (1, 2, 3)),
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The derivative of a node. Both tapes first take the node's dense inputs.
+
+    Attributes:
+        forward: Then takes tangents of the moving inputs, and gives those of the `moved` outputs.
+        backward: Its transpose.
+        moved: The indices of the outputs that have a tangent.
+    """
+
+    forward: Tape
+    backward: Tape
+    moved: Sequence[int]
+
+
+def dense_inputs(node: Node) -> list[Value]:
+    return [v for v in node.inputs if v.constant is None or v.constant.layout == torch.strided]
+
+
+class Rules:
+    """Finds rules, and keeps them for nodes of the same kind and shapes.
+
+    `samples` are the node's dense inputs, and `moving` the positions of those that have a tangent.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Any] = {}
+
+    def rule(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
+        return self._remembered(_rule, node, samples, moving)
+
+    def slopes(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Tape:
+        """For a real element-wise node: the tape from its inputs to the slope in each moving one."""
+        return self._remembered(_slopes, node, samples, moving)
+
+    def _remembered(
+        self, find: Callable[..., Any], node: Node, samples: Sequence[Tensor], moving: Sequence[int]
+    ) -> Any:
+        dense = set(dense_inputs(node))
+        arguments = node.arguments(lambda v: (v.shape, v.dtype) if v in dense else id(v))
+        # Equal wrappers of a user's operator, or of a random draw, need not do the same.
+        op = id(node.op) if isinstance(node.op, SameDraw | LinearOperator) else node.op
+        key = (find, op, repr(arguments), tuple(moving))
+        if key not in self._known:
+            # The node is kept too, so that the ids in the key stay its own.
+            self._known[key] = find(node, samples, moving), node
+        return self._known[key][0]
+
+
+def _run(node: Node, dense: Sequence[Tensor]) -> list[Tensor]:
+    remaining, inputs = iter(dense), dense_inputs(node)
+    return node.run(next(remaining) if value in inputs else value.constant for value in node.inputs)
+
+
+def _copies(samples: Sequence[Tensor]) -> list[Tensor]:
+    return [sample.detach().clone(memory_format=torch.contiguous_format) for sample in samples]
+
+
+def _pull_back(outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+    pairs = [(out, u) for out, u in zip(outputs, cotangents, strict=True) if out.requires_grad]
+    if not pairs:
+        return [torch.zeros_like(tensor) for tensor in inputs]
+    outs, us = zip(*pairs, strict=True)
+    # With a graph, autograd picks formulas that can be differentiated again.
+    return torch.autograd.grad(outs, inputs, us, create_graph=True, materialize_grads=True)
+
+
+def _tracked(tensors: Sequence[Tensor], moving: Collection[int]) -> list[Tensor]:
+    return [tensor.detach().requires_grad_(i in moving) for i, tensor in enumerate(tensors)]
+
+
+@torch.enable_grad()
+def _slopes(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Tape:
+    [result] = node.outputs
+
+    def slopes(*inputs: Tensor) -> list[Tensor]:
+        full = [x.expand(result.shape).to(result.dtype) if i in moving else x for i, x in enumerate(inputs)]
+        tracked = _tracked(full, moving)
+        [output] = _run(node, tracked)
+        ones = output.new_ones(()).expand(output.shape)
+        return _pull_back([output], [tracked[i] for i in moving], [ones])
+
+    return trace(slopes, _copies(samples))
+
+
+@torch.enable_grad()
+def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
+    if node.op is aten.convolution.default and list(moving) == [0]:
+        return _convolution_rule(node)
+    if isinstance(node.op, Overwrite):
+        return _overwrite_rule(node, moving, samples[0].device)
+    count = len(samples)
+    results = _run(node, _tracked(_copies(samples), moving))
+    moved = [i for i, result in enumerate(results) if is_inexact(result.dtype) and result.requires_grad]
+    if not moved:
+        raise NotImplementedError("autograd does not differentiate it")
+    name = getattr(getattr(node.op, "overloadpacket", None), "__name__", "")
+    shape_only = name in _SHAPE_ONLY and list(moving) == [0]
+
+    def pull_back(*inputs: Tensor) -> Any:
+        primals = list(inputs[:count])
+        if shape_only:
+            primals[0] = primals[0].new_zeros(()).expand(primals[0].shape)
+        tracked = _tracked(primals, moving)
+        outputs = _run(node, tracked)
+        return _pull_back([outputs[i] for i in moved], [tracked[i] for i in moving], inputs[count:])
+
+    cotangents = [results[i] for i in moved]
+    backward = simplify(trace(pull_back, _copies([*samples, *cotangents])))
+    if _is_linear(node, samples, moving, backward):
+        forward = _on_tangents(node, moving, moved)
+    else:
+        forward = _transpose(backward, samples, cotangents, [samples[i] for i in moving])
+    return Rule(forward, backward, moved)
+
+
+def _is_linear(node: Node, samples: Sequence[Tensor], moving: Sequence[int], backward: Tape) -> bool:
+    """It is affine if its derivative ignores the moving inputs, and then linear if it maps zero to zero."""
+    read = {value for step in backward.nodes for value in step.inputs} | set(backward.outputs)
+    constant_derivative = read.isdisjoint(backward.inputs[i] for i in moving)
+    if not constant_derivative or any(output.constant is not None for output in backward.outputs):
+        return False
+    # The rule will serve other nodes, so the fixed inputs must not be zero by chance.
+    fixed = lambda sample: sample.abs().add(0.5).to(sample.dtype) if is_inexact(sample.dtype) else sample
+    probes = [torch.zeros_like(s) if i in moving else fixed(s) for i, s in enumerate(samples)]
+    return not any(result.any() for result in _run(node, probes) if is_inexact(result.dtype))
+
+
+def _on_tangents(node: Node, moving: Sequence[int], moved: Sequence[int]) -> Tape:
+    """The forward rule of a linear node: the node itself."""
+    dense = dense_inputs(node)
+    primals = [Value.like(value) for value in dense]
+    tangents = {i: Value.like(dense[i]) for i in moving}
+    remaining = iter(tangents.get(i, primal) for i, primal in enumerate(primals))
+    outputs = [Value.like(output) for output in node.outputs]
+    step = Node(node.op, *node.arguments(lambda value: next(remaining) if value in dense else value), outputs)
+    return Tape([*primals, *tangents.values()], [step], [outputs[i] for i in moved])
+
+
+def _transpose(
+    backward: Tape, samples: Sequence[Tensor], cotangents: Sequence[Tensor], tangents: Sequence[Tensor]
+) -> Tape:
+    """A backward rule is linear in its cotangents, so its own backward rule is the forward one."""
+    count, run = len(samples), Executor(backward, reuse=False)
+
+    def push_forward(*inputs: Tensor) -> Any:
+        zeros = [u.new_zeros(()).expand(u.shape).requires_grad_() for u in cotangents]
+        return _pull_back(run(*inputs[:count], *zeros), zeros, inputs[count:])
+
+    return simplify(trace(push_forward, _copies([*samples, *tangents])))
+
+
+def _convolution_rule(node: Node) -> Rule:
+    primals = [Value.like(value) for value in node.inputs]
+    x, weight, settings = primals[0], primals[1], node.args[3:]
+    tangent, image = Value.like(x), Value.like(node.outputs[0])
+    forward = Node(node.op, [tangent, weight, None, *settings], {}, [image])
+    backward = transposed_convolution(image, weight, settings, tangent)
+    return Rule(
+        Tape([*primals, tangent], [forward], [image]), Tape([*primals, image], [backward], [tangent]), [0]
+    )
+
+
+def _overwrite_rule(node: Node, moving: Sequence[int], device: torch.device) -> Rule:
+    primals = [Value.like(value) for value in node.inputs]
+    zero = torch.zeros((), dtype=primals[0].dtype, device=device)
+    zeros = [Value.of(zero.expand(primal.shape)) for primal in primals]
+    tangents, image = [Value.like(primal) for primal in primals], Value.like(primals[0])
+    forward = Node(node.op, [tangents[i] if i in moving else zeros[i] for i in (0, 1)], {}, [image])
+    backward = [
+        Node(node.op.window, [image], {}, tangents[1:]),
+        Node(node.op, [image, zeros[1]], {}, tangents[:1]),
+    ]
+    wanted = [tangents[i] for i in moving]
+    return Rule(
+        Tape([*primals, *wanted], [forward], [image]), Tape([*primals, image], backward, wanted).pruned(), [0]
+    )
+
+
+@torch.no_grad()
+def decomposition(node: Node, samples: Sequence[Tensor]) -> Tape | None:
+    """The node in simpler operations, where PyTorch has such a form."""
+    from torch._decomp import decomposition_table  # Slow to import, and seldom needed.
+
+    if node.op not in decomposition_table:
+        return None
+    simpler = Node(decomposition_table[node.op], node.args, node.kwargs, node.outputs)
+    tape = simplify(trace(lambda *inputs: _run(simpler, inputs), _copies(samples)))
+    return None if any(step.op is node.op for step in tape.nodes) else tape

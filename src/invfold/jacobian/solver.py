@@ -1,0 +1,236 @@
+"""The user's solver as a pure function: every call starts from the same state and noise, and leaves no trace."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from invfold.errors import InvfoldError
+from invfold.jacobian.dispatch import Watch
+from invfold.jacobian.operations import default_generator
+from invfold.jacobian.recorder import Recorder
+from invfold.jacobian.space import Space, is_inexact, leaves, map_tensors
+from invfold.jacobian.state import Snapshot, generator_state, same_generator_state
+from invfold.jacobian.tape import Tape
+from invfold.seeding import seeded
+
+_DEPENDS_ON_MODE = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd, nn.RReLU)
+
+
+class Recording(NamedTuple):
+    outputs: list[Tensor]
+    tape: Tape
+    escapes: list[str]
+
+
+class _Style(NamedTuple):
+    numpy: bool
+    grad: bool
+
+
+class Solver:
+    """Calls `function` on lists of tensors. Making one runs and records it at `y`.
+
+    Attributes:
+        first: That recording.
+        domain: The space of y.
+        codomain: The space of the output.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], y: Any, seed: int) -> None:
+        if not callable(function):
+            raise InvfoldError(
+                f"The solver is a {type(function).__name__}. Pass a callable from measurement to image."
+            )
+        self._function, self._y, self._seed = function, y, seed
+        self._drew = self._changed = False
+        self._modules: list[nn.Module] = []
+        self._structure: Any = None
+        self.parts = _measurement(y)
+        self.domain = Space(y)
+        self.first = self._first_call()
+        self.codomain = Space(self._structure)
+
+    def __call__(self, parts: Sequence[Tensor]) -> list[Tensor]:
+        return self._checked(parts, record=False).outputs
+
+    def record(self, parts: Sequence[Tensor]) -> Recording:
+        return self._checked(parts, record=True)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        training = [module for module in self._modules if module.training]
+        layers = sorted(
+            {type(module).__name__ for module in training if isinstance(module, _DEPENDS_ON_MODE)}
+        )
+        may_drop_out = self._drew and any(module._parameters for module in training)
+        notes = {
+            f"The solver draws random numbers. Its noise was held fixed (seed {self._seed}), "
+            "so the results describe one draw.": self._drew,
+            "The solver keeps state between calls. Every call started from the state that it was in, "
+            "and it was left so.": self._changed,
+            f"The model is in train mode{' (' + ', '.join(layers) + ')' if layers else ''}, and was run so. "
+            "Call model.eval() first if that is how it is deployed.": bool(layers) or may_drop_out,
+        }
+        return tuple(note for note, applies in notes.items() if applies)
+
+    def _first_call(self) -> Recording:
+        """Find how the solver wants to be called. Without a graph is cheapest, and only tensors record."""
+        has_arrays = any(not isinstance(array, Tensor) for array in _arrays(self._y))
+        found: dict[bool, tuple[_Style, Recording]] = {}
+        errors = []
+        for numpy in (True, False) if has_arrays else (False,):
+            for grad in (False, True):
+                self._style = _Style(numpy, grad)
+                try:
+                    found[numpy] = self._style, self._call(self.parts, record=True)
+                    break
+                except InvfoldError:
+                    raise
+                except Exception as error:
+                    errors.append(error)
+        if not found:
+            raise _raised(errors[-1], "on the measurement", "Check that solver(y) runs.") from errors[-1]
+        # y is what the solver takes, so tensors stand in for arrays only if they give the same result.
+        as_given = found.get(True) or found[False]
+        use_tensors = False in found and _agree(found[False][1].outputs, as_given[1].outputs)
+        self._style, recording = found[False] if use_tensors else as_given
+        if not all(output.isfinite().all() for output in recording.outputs):
+            raise InvfoldError(
+                "The solver's output holds NaN or infinity. Mend the solver or its input first."
+            )
+        return recording
+
+    def _checked(self, parts: Sequence[Tensor], record: bool) -> Recording:
+        try:
+            recording = self._call(parts, record)
+        except InvfoldError:
+            raise
+        except Exception as error:
+            raise _raised(error, "on a perturbed measurement", "Make it accept inputs near y.") from error
+        if [output.shape for output in recording.outputs] != self.codomain.shapes:
+            raise InvfoldError(
+                "The shape of the solver's output changes with the values in y. Return a fixed shape."
+            )
+        return recording
+
+    def _call(self, parts: Sequence[Tensor], record: bool) -> Recording:
+        copies = [part.clone(memory_format=torch.contiguous_format) for part in parts]
+        recorder = Recorder(copies) if record else None
+        watch = Watch(recorder)
+        watch.adopt(copies)
+        argument = self._argument(copies, recorder)
+        snapshot = Snapshot(self._function)
+        generators = (default_generator(self.domain.device), torch.default_generator, np.random, random)
+        try:
+            with seeded(self._seed), _eager(), full_precision(self.domain.device):
+                before = [generator_state(generator) for generator in generators]
+                with torch.set_grad_enabled(self._style.grad), watch.watching():
+                    result = self._function(argument)
+                after = map(generator_state, generators)
+                self._drew |= not all(map(same_generator_state, before, after))
+            outputs = _outputs(result)
+            tape = recorder.tape(outputs) if recorder else Tape((), (), ())
+            # Copied before the state is put back, since the output may be part of that state.
+            outputs = [output.clone() for output in outputs]
+            if self._structure is None:
+                remaining = iter(outputs)
+                self._structure = map_tensors(lambda _: next(remaining), result)
+        finally:
+            overwrote = watch.undo()
+            changed, drew = snapshot.restore()
+        self._changed |= changed or overwrote
+        self._drew |= drew or watch.drew
+        self._modules = snapshot.modules
+        return Recording(outputs, tape, recorder.escapes if recorder else [])
+
+    def _argument(self, parts: list[Tensor], recorder: Recorder | None) -> Any:
+        remaining = iter(parts)
+
+        def like(original: Any) -> Any:
+            part = next(remaining)
+            if isinstance(original, Tensor) or not self._style.numpy:
+                return part
+            if recorder is not None:
+                recorder.escape(part, "its NumPy input")
+            return part.numpy()
+
+        return map_tensors(like, self._y, keep_types=True)
+
+
+def _arrays(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_tensors(found.append, tree)
+    return found
+
+
+def _measurement(y: Any) -> list[Tensor]:
+    try:
+        parts = [part.clone() for part in leaves(y)]
+    except TypeError as error:
+        raise InvfoldError(f"y does not hold numbers ({error}). Pass a real or complex array.") from error
+    if not parts or not all(part.numel() for part in parts):
+        raise InvfoldError(
+            f"y ({type(y).__name__}) holds no array, or an empty one. "
+            "Pass a tensor or NumPy array, or a tuple, list or dict of them."
+        )
+    for part in parts:
+        if not is_inexact(part.dtype):
+            raise InvfoldError(
+                f"y has the integer or boolean type {part.dtype}, which cannot hold a small perturbation. "
+                "Pass y.float()."
+            )
+        if not part.isfinite().all():
+            raise InvfoldError(
+                "y holds NaN or infinity. Replace those entries, and leave them out with mask=."
+            )
+    return parts
+
+
+def _outputs(result: Any) -> list[Tensor]:
+    outputs = leaves(result)
+    if not any(output.numel() for output in outputs):
+        raise InvfoldError(
+            f"The solver returned {type(result).__name__}, which holds no tensor or an empty one. "
+            "Return the reconstruction as a tensor."
+        )
+    return outputs
+
+
+def _agree(ones: list[Tensor], others: list[Tensor]) -> bool:
+    return [one.shape for one in ones] == [other.shape for other in others] and all(
+        (one - other).abs().max() <= 1e-5 * other.abs().max() for one, other in zip(ones, others, strict=True)
+    )
+
+
+def _raised(error: Exception, where: str, remedy: str) -> InvfoldError:
+    return InvfoldError(f"The solver raised {type(error).__name__} {where}: {error}. {remedy}")
+
+
+@contextmanager
+def _eager() -> Iterator[None]:
+    """Compiled kernels would hide their operations. Nothing is compiled unless dynamo is loaded."""
+    with ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch.jit.optimized_execution(False))
+        yield
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Turn off TF32, whose rounding would drown both finite differences and residuals."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+    saved = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
+    try:
+        for backend, _ in saved:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in saved:
+            backend.fp32_precision = precision

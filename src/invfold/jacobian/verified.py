@@ -1,0 +1,176 @@
+"""Find Jacobian products that pass their checks, or refuse."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, product
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from invfold.errors import DerivativeError, InvfoldError, StabilityWarning
+from invfold.jacobian import check
+from invfold.jacobian.blackbox import LARGEST_BLACK_BOX, dense_jacobian
+from invfold.jacobian.check import Check
+from invfold.jacobian.completeness import probe_direction
+from invfold.jacobian.products import DenseProducts, Products, RecordProducts
+from invfold.jacobian.replay import Replay
+from invfold.jacobian.space import norm
+
+# Differences of a sound ReLU network in float32 get no closer than about 1%.
+_TOLERANCE = 2e-2
+# Derivatives that a user's own operator supplies have no test suite behind them.
+_FOREIGN_TOLERANCE = 1e-3
+_ADJOINT_TOLERANCE = 2e-3
+# How far from a kink the Jacobian is taken, relative to |y|.
+_NUDGE = 1e-5
+JUMP_NOTE = "The solver jumps or bends sharply near y"
+
+T = TypeVar("T")
+
+
+class Verified:
+    """Products that agree with finite differences in every direction put to `verify`."""
+
+    def __init__(self, replay: Replay, products: Products, at: Tensor | None = None, note: str = "") -> None:
+        self.replay, self.problem, self.products, self._at = replay, replay.problem, products, at
+        self.is_recorded = isinstance(products, RecordProducts)
+        method = "record" if self.is_recorded else "finite differences"
+        self._check = Check(method, 0.0, 0.0, 0.0, (note,) if note else ())
+        self._tolerance = _FOREIGN_TOLERANCE if self.is_recorded and _is_foreign(replay) else _TOLERANCE
+        direction = probe_direction(self.problem)
+        image = products.forward(direction)
+        self._verify_adjoint(direction, image)
+        self.verify(direction, image, "a random direction", first=True)
+        self._look_for_jumps(direction, image)
+
+    @property
+    def check(self) -> Check:
+        return replace(self._check, notes=self._check.notes + self.problem.solver.notes)
+
+    def verify(self, direction: Tensor, image: Tensor, name: str, first: bool = False) -> None:
+        """Raise DerivativeError unless `image` is the solver's slope along `direction`."""
+        problem, probe = self.problem, self.replay.probe
+        # The first direction ties the record to the user's own solver. After that, the replay will do.
+        change = problem.solver_change if first else self.replay.change
+
+        def slope(step: float) -> Tensor:
+            known = probe.change if first and probe is not None and probe.step == step else None
+            whole = change((step * problem.scale * direction).to(problem.dtype)) if known is None else known
+            return problem.observed(whole).to(image) / (step * problem.scale)
+
+        steps: tuple[float, ...] = check.SINGLE_STEPS
+        if not self.is_recorded:
+            steps = (*steps, 1e-2, *check.DOUBLE_STEPS)
+        errors = check.difference_errors(slope, image, steps if self._at is None else ())
+        if self.is_recorded:
+            errors = chain(errors, self._errors_in_double(direction, image))
+        error, step = check.first_within(errors, self._tolerance)
+        if not error <= self._tolerance:
+            size = f"by {error:.1%} at best" if error <= 2 else "at every step"
+            raise DerivativeError(f"The derivative differs from finite differences {size}, along {name}")
+        if error >= self._check.error:
+            self._check = replace(self._check, error=error, step=step)
+
+    def _errors_in_double(self, direction: Tensor, image: Tensor) -> Iterator[tuple[float, float]]:
+        """Where float32 has no step between kinks and rounding, the complete record runs in float64."""
+        problem = self.problem
+        centre = torch.zeros_like(direction) if self._at is None else self._at
+
+        def output(step: float) -> Tensor:
+            z = centre.double() + step * problem.scale * direction.double()
+            return problem.observed(problem.codomain.flatten(self.replay.double(problem.point(z)))).double()
+
+        with suppress(RuntimeError):  # An operation without a float64 kernel leaves the failure standing.
+            base = output(0)
+            slope = lambda step: ((output(step) - base) / (step * problem.scale)).to(image)
+            yield from check.difference_errors(slope, image, check.DOUBLE_STEPS)
+
+    def _verify_adjoint(self, direction: Tensor, image: Tensor) -> None:
+        noise = torch.randn(len(image), generator=self.problem.generator("adjoint"), dtype=image.dtype)
+        u = noise.to(image.device) / norm(noise) + 2 * image / (norm(image) or 1)
+        error = check.adjoint_error(direction, image, u, self.products.backward(u))
+        if error == float("inf"):
+            raise DerivativeError("The derivative overflows or is NaN at y")
+        if error > _ADJOINT_TOLERANCE:
+            raise DerivativeError(f"J v and J^T u are not each other's transposes (off by {error:.1%})")
+        self._check = replace(self._check, adjoint_error=error)
+
+    def _look_for_jumps(self, direction: Tensor, image: Tensor) -> None:
+        """A threshold or a quantiser has an exact, small Jacobian that would pass for stability."""
+        problem = self.problem
+        for snr_db in (50, 30):
+            radius = problem.scale * 10 ** (-snr_db / 20)
+            with suppress(InvfoldError):
+                gain = norm(problem.observed(self.replay.change(radius * direction))) / radius
+                rounding = 1e-5 * problem.output_norm / radius
+                if gain > 3 * norm(image) + rounding:
+                    note = (
+                        f"{JUMP_NOTE}: at {snr_db} dB it amplifies a random perturbation {gain:.3g} times, where "
+                        f"its Jacobian predicts {norm(image):.3g}. Judge it by sampling and the attack."
+                    )
+                    self._check = replace(self._check, notes=(note, *self._check.notes))
+                    return
+
+
+def warn_of_jumps(result: Check) -> None:
+    for note in result.notes:
+        if note.startswith(JUMP_NOTE):
+            warnings.warn(note, StabilityWarning, stacklevel=3)
+
+
+def with_jacobian(replay: Replay, use: Callable[[Verified], T]) -> T:
+    """`use` of the first Jacobian that passes its checks, and for which `use` raises no DerivativeError.
+
+    In order: the record as it is, in float64, both just beside a kink, and dense finite differences.
+    """
+    problem, fault = replay.problem, replay.fault
+    precisions = dict.fromkeys((problem.dtype, torch.float64)) if fault is None else {}
+    for nudge, dtype in product((False, True), precisions):
+        try:
+            return use(_from_record(replay, dtype, nudge))
+        except DerivativeError as error:
+            fault = fault or error
+    sampling = "use sample, which needs no derivative"
+    if problem.size > LARGEST_BLACK_BOX:
+        raise DerivativeError(
+            f"{fault}. With {problem.size:,} entries, y is too large for finite differences (at most "
+            f"{LARGEST_BLACK_BOX:,}). Keep such steps in torch (drop .item() and .numpy(), and wrap a NumPy "
+            f"operator in invfold.linear_operator), perturb fewer entries with mask=, or {sampling}."
+        ) from fault
+    try:
+        note = f"{fault}, so the Jacobian comes from finite differences."
+        return use(Verified(replay, DenseProducts(dense_jacobian(problem)), note=note))
+    except DerivativeError as error:
+        raise DerivativeError(
+            f"{fault}. Finite differences give no consistent Jacobian either, so the solver is not "
+            f"differentiable at y, or is too noisy there. Run it in float64, or {sampling}."
+        ) from error
+
+
+def _from_record(replay: Replay, dtype: torch.dtype, nudge: bool) -> Verified:
+    problem = replay.problem
+    at, note = torch.zeros_like(problem.centre, dtype=dtype), ""
+    if nudge:
+        at += _NUDGE * problem.scale * problem.gaussian(problem.generator("nudge"))
+        note = (
+            "y lies exactly on a kink of the solver (a clipped entry, a tie or an exact zero), "
+            "so the Jacobian is that of a point 100 dB away."
+        )
+    try:
+        program = (
+            replay.double if dtype == torch.float64 else replay.along_path(dtype) if nudge else replay.program
+        )
+        assert program is not None
+        products = RecordProducts(problem, program.linearize(problem.point(at)), dtype)
+        return Verified(replay, products, at if nudge else None, note)
+    except RuntimeError as error:
+        raise DerivativeError(f"The record's derivative fails to run ({error})") from error
+
+
+def _is_foreign(replay: Replay) -> bool:
+    assert replay.program is not None
+    ops = {getattr(node.op, "op", node.op) for node in replay.program.tape.nodes}
+    return any(getattr(op, "namespace", "aten") not in ("aten", "prims") for op in ops)

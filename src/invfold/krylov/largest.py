@@ -1,0 +1,90 @@
+"""The largest singular triplets, by thick-restart Lanczos on J^T J.
+
+The basis grows by the residual of a Ritz pair. That spans the same space as the Lanczos recurrence,
+and also works after a restart, from warm starts, and after a missed direction has been added.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from invfold.errors import ConvergenceError, DerivativeError
+from invfold.krylov.basis import Basis, Operator, Triplets, length, residual_scale
+from invfold.krylov.dense import dense_triplets
+from invfold.krylov.missed import missed_direction
+from invfold.limits import require_memory
+
+
+def largest_triplets(
+    operator: Operator,
+    k: int,
+    tol: float,
+    generator: torch.Generator,
+    max_products: int,
+    on_product: Callable[[], object] = lambda: None,
+) -> Triplets:
+    """The top `k` triplets, each with |J^T J v - sigma^2 v| <= tol sigma^2.
+
+    Raises:
+        ConvergenceError: `max_products` did not suffice. It carries the triplets reached.
+        DerivativeError: The operator's precision cannot resolve the `k`-th value to `tol`.
+    """
+    if min(operator.rows, operator.columns) <= min(2 * k + 30, max_products):
+        triplets = dense_triplets(operator, k, tol)
+        _require_precision(triplets.values**2, operator.dtype, tol)
+        return triplets
+    capacity = 2 * k + 30
+    needed = capacity * (2 * operator.columns + operator.rows) * operator.dtype.itemsize
+    require_memory(
+        needed, operator.device, f"The top {k} singular vectors", "Ask for fewer, or audit a crop."
+    )
+    basis, direction = Basis(operator, capacity), operator.random(generator)
+    while True:
+        while not basis.extend(direction):
+            direction = operator.random(generator)
+        on_product()
+        squares, coefficients = basis.ritz()
+        vectors = basis.residuals(squares[:k], coefficients[:k])
+        errors = length(vectors).cpu()
+        residuals = errors / residual_scale(squares[:k], squares[0], tol)
+        # Below this, a residual is rounding and points nowhere.
+        settled = (residuals <= tol) | (errors <= 4 * torch.finfo(operator.dtype).eps * squares[0])
+        budget = max_products - basis.products
+        if not settled.all():
+            direction = vectors[(errors * ~settled).argmax()]
+        elif basis.size < k:
+            direction = operator.random(generator)
+        else:
+            _require_precision(squares[:k], operator.dtype, tol)
+            try:
+                missed = missed_direction(basis, *_levels(squares[:k], tol), generator, max(budget, 0))
+            except TimeoutError:
+                budget = 0
+            else:
+                if missed is None and (residuals <= tol).all():
+                    return basis.triplets(coefficients[:k], residuals)
+                direction = vectors[residuals.argmax()] if missed is None else missed
+        if budget <= 0:
+            raise ConvergenceError(
+                f"The top {k} singular values were not confirmed in {max_products} products (worst residual "
+                f"{residuals.max():.1e}, tolerance {tol:.1e}). Raise max_products or tol, or lower k.",
+                basis.triplets(coefficients[:k], residuals),
+            )
+        if basis.size == basis.capacity:
+            basis.restart(coefficients[: (k + capacity) // 2])
+
+
+def _levels(squares: Tensor, tol: float) -> tuple[float, float]:
+    """Above the first, a missed value changes the answer. The second is the lowest that it could copy."""
+    floor = (squares[-1] + 2 * tol * residual_scale(squares[-1], squares[0], tol)).item()
+    above = squares[squares > floor * (1 + tol)]
+    # With nothing to copy, what is left to rule out is a lone large value that the start vector missed.
+    return floor, above[-1].item() * (1 - tol) if len(above) else 1.1 * floor
+
+
+def _require_precision(squares: Tensor, dtype: torch.dtype, tol: float) -> None:
+    if dtype != torch.float64 and squares[-1] * tol < 4 * torch.finfo(dtype).eps * squares[0]:
+        raise DerivativeError(
+            f"Float32 cannot resolve singular value {len(squares)} to a tolerance of {tol:g}"
+        )
