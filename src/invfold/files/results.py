@@ -29,7 +29,7 @@ _NARROW = {str(dtype): dtype for dtype in _WIDER}
 
 def save_result(result: Any, path: PathLike, overwrite: bool = False) -> None:
     """Write an audit, or any other result of invfold, for `invfold.load` to restore."""
-    if _result_class(type(result).__name__) is not type(result):
+    if not _is_result(result):
         raise InvfoldError(
             f"Cannot save a {type(result).__name__}. Give a result of invfold, such as an Audit."
         )
@@ -58,6 +58,10 @@ def _result_class(name: str) -> Any:
         if is_dataclass(found) and found.__module__ == module:
             return found
     return None
+
+
+def _is_result(value: Any) -> bool:
+    return is_dataclass(value) and _result_class(type(value).__name__) is type(value)
 
 
 def _is_json(value: Any) -> bool:
@@ -105,7 +109,8 @@ def _write_array(parent: h5py.Group, name: str, value: Tensor | np.ndarray) -> h
 
 def _write_members(group: h5py.Group, value: Any, written: dict[Any, Any]) -> None:
     members: dict[Any, Any]
-    if _result_class(kind := type(value).__name__) is type(value):
+    kind = type(value).__name__
+    if _is_result(value):
         members = {f.name: getattr(value, f.name) for f in fields(value) if not f.name.startswith("_")}
     elif isinstance(value, dict) and _is_json(list(value)):
         kind, members = "dict", dict(enumerate(value.values()))

@@ -1,0 +1,130 @@
+"""A run's folder. Workers share nothing but this, and every file in it appears whole or not at all."""
+
+import hashlib
+import json
+import re
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from invfold.atomic import atomic_path, refuse_existing
+from invfold.batch.records import Record, worst_first
+from invfold.errors import InvfoldError
+from invfold.stability.results import Audit
+
+FORMAT = "invfold run"
+VERSION = 1
+AFRESH = "Choose another folder, or start afresh with overwrite=True (--overwrite)."
+
+
+@dataclass(frozen=True)
+class Store:
+    """`run.json`, a record for each solver and item, and whole audits of the `keep` least stable."""
+
+    folder: Path
+    keep: int
+
+    def open(self, settings: dict[str, Any], overwrite: bool) -> None:
+        """Start a run, or check that this one continues the run in the folder."""
+        manifest = self.folder / "run.json"
+        if not manifest.exists():
+            # These are replaced or pruned later on, so they must be this run's own.
+            for name in ("records", "audits"):
+                if (self.folder / name).exists():
+                    raise InvfoldError(f"{self.folder / name} belongs to no run. Choose another folder.")
+            for name in ("results.csv", "report.html"):
+                refuse_existing(self.folder / name, overwrite)
+        elif (before := _read_json(manifest))["settings"] == settings and not overwrite:
+            return
+        elif not overwrite and any(not self._load(p).error for p in self.folder.glob("records/*/[!.]*.json")):
+            changes = ", ".join(
+                f"{name} was {before['settings'].get(name)} and is now {settings.get(name)}"
+                for name in sorted(before["settings"] | settings)
+                if before["settings"].get(name) != settings.get(name)
+            )
+            raise InvfoldError(f"{self.folder} holds a run with other settings: {changes}. {AFRESH}")
+        else:
+            for name in ("records", "audits"):
+                if (self.folder / name).exists():
+                    shutil.rmtree(self.folder / name)
+            for name in ("results.csv", "report.html"):
+                (self.folder / name).unlink(missing_ok=True)
+        _write_json(manifest, {"settings": settings})
+
+    def read(self, solver: str, item: str) -> Record | None:
+        path = self._path("records", solver, item, ".json")
+        return self._load(path) if path.exists() else None
+
+    def is_finished(self, solver: str, item: str) -> bool:
+        record = self.read(solver, item)
+        return record is not None and not record.error
+
+    def write(self, record: Record, audit: Audit | None = None) -> None:
+        """The record comes last: it is what marks the item as finished."""
+        if record.error and self.is_finished(record.solver, record.item):
+            return  # A job from an earlier submission got there first.
+        kept = audit is not None and self._is_among_worst(record)
+        if audit is not None and kept:
+            audit.save(self.audit_path(record), overwrite=True)
+        _write_json(self._path("records", record.solver, record.item, ".json"), {"record": asdict(record)})
+        if kept:
+            self.prune(record.solver)
+
+    def prune(self, solver: str) -> None:
+        """Safe beside other workers: an audit goes only once `keep` less stable ones are there."""
+        if len(self._audit_files(solver)) > self.keep:
+            for record in self._kept(solver)[self.keep :]:
+                for suffix in (".html", ".h5"):
+                    self.audit_path(record, suffix).unlink(missing_ok=True)
+
+    def audit_path(self, record: Record, suffix: str = ".h5") -> Path:
+        return self._path("audits", record.solver, record.item, suffix)
+
+    def _is_among_worst(self, record: Record) -> bool:
+        if len(self._audit_files(record.solver)) < self.keep:
+            return True
+        return (
+            sum(worst_first(other) < worst_first(record) for other in self._kept(record.solver)) < self.keep
+        )
+
+    def _audit_files(self, solver: str) -> list[Path]:
+        return list((self.folder / "audits" / _file_name(solver)).glob("[!.]*.h5"))
+
+    def _kept(self, solver: str) -> list[Record]:
+        paths = (
+            self.folder / "records" / p.parent.name / f"{p.stem}.json" for p in self._audit_files(solver)
+        )
+        records = (self._load(path) for path in paths if path.exists())
+        return sorted((record for record in records if not record.error), key=worst_first)
+
+    def _path(self, kind: str, solver: str, item: str, suffix: str) -> Path:
+        return self.folder / kind / _file_name(solver) / (_file_name(item) + suffix)
+
+    @staticmethod
+    def _load(path: Path) -> Record:
+        return Record(**_read_json(path)["record"])
+
+
+def _file_name(name: str) -> str:
+    """Readable, safe on any file system and in a link, and distinct even where case is ignored."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[-60:]
+    return f"{readable}_{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic_path(path, overwrite=True) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, "format_version": VERSION} | content), "utf-8")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        kind = content["format"], content["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InvfoldError(
+            f"{path} is damaged, or not invfold's. Move it away, or choose another folder."
+        ) from error
+    if kind != (FORMAT, VERSION):
+        raise InvfoldError(f"{path} has the format {kind}. Upgrade invfold, or choose another folder.")
+    return content
