@@ -25,7 +25,7 @@ from invfold.report.views import busiest_boxes, ranked_views, visible_change
     ],
 )
 def test_usual_layouts_are_recognised(shape, kind, values, shown):
-    (view,) = ranked_views(torch.ones(shape))
+    (view,) = ranked_views(torch.ones(shape), lambda view: view.slices(torch.ones(shape)))
     assert (view.kind, view.values, view(torch.ones(shape)).shape) == (kind, values, shown)
 
 
@@ -37,7 +37,7 @@ def test_a_change_of_any_one_entry_is_in_the_first_view(shape, dtype, data):
     # A change of sign leaves the magnitude as it was.
     changed.view(-1)[data.draw(st.integers(0, changed.numel() - 1))] = -1
     after = {"this": [changed], "other": before["other"]}
-    (view,) = ranked_views(before, after)
+    (view,) = ranked_views(before, lambda view: view.slices(after) - view.slices(before))
     assert np.abs(visible_change(view(after) - view(before))).sum() == 2
     stacked = {"this": [torch.stack([changed, before["this"][0]])]}
     assert np.array_equal(view(stacked), [view(after), view(before)])

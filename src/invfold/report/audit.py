@@ -12,6 +12,13 @@ from invfold.stability.results import Audit
 
 PAGE_BYTES = 9_000_000
 LEAST_EXPLORER_BYTES = 2_000_000
+# Settings that change what the numbers mean.
+SCOPES = {
+    "mask": "Only the entries of the measurement inside a mask were perturbed.",
+    "noise_std": "Radii, input SNRs and gains measure the input in units of its noise level.",
+    "region": "Gains, SNRs and PSNR count only a chosen region of the output. The images show all of it.",
+    "quantity": "The output here is a chosen function of the reconstruction, not the reconstruction itself.",
+}
 
 
 def figures(audit: Audit) -> dict[str, Figure]:
@@ -50,7 +57,7 @@ def _facts(audit: Audit, scene: Scene) -> dict[str, Any]:
     return {
         "audit": audit,
         "scene": scene,
-        "notes": list(dict.fromkeys([*audit.notes, *audit.spectrum.check.notes])),
+        "notes": [*audit.notes, *(scope for name, scope in SCOPES.items() if audit.settings.get(name))],
         "typical_gain": charts.typical_gain,
     }
 

@@ -10,8 +10,8 @@ from invfold.report.charts import plane_coordinates, snr_colours
 from invfold.report.compression import compress, pack
 from invfold.report.html import decibels, number
 from invfold.report.panels import SIGNED
-from invfold.report.pictures import Scene, methods
-from invfold.report.views import Box, View, busiest_boxes, magnitude, ranked_views, value_range
+from invfold.report.pictures import Scene, changing_views, counted, methods
+from invfold.report.views import Box, View, busiest_boxes, magnitude, value_range
 from invfold.stability.results import Audit, Level
 
 MAX_VIEWS = 16
@@ -39,9 +39,9 @@ def build_explorer(audit: Audit, scene: Scene, budget: float) -> Explorer:
     """Keep the views that change most, in about `budget` characters."""
     chosen: list[tuple[View, Box, np.ndarray]] = []
     total = 0
-    for view in ranked_views(audit.output, scene.level.attack.output, MAX_VIEWS):
+    for view in changing_views(audit, scene.level, MAX_VIEWS):
         nominal = view(audit.output)
-        change = view(scene.level.attack.output) - nominal
+        change = counted(audit, scene.level, view) * (view(scene.level.attack.output) - nominal)
         height = min(view.size[0], max(512, MAX_VALUES // 2 // view.size[1]))
         (box,) = busiest_boxes(change, (height, MAX_VALUES // 2 // height))
         if not chosen or total + nominal[box].size <= MAX_VALUES:
@@ -55,7 +55,7 @@ def build_explorer(audit: Audit, scene: Scene, budget: float) -> Explorer:
         for level in audit.levels:
             changes = _changes(level, view, box, nominal)
             factors, error = compress(changes.reshape(len(changes), -1), max(share / len(audit.levels), 4000))
-            entry["levels"].append({**factors, **_framing(changes)})
+            entry["levels"].append({**factors, **_framing(changes, counted(audit, level, view)[box])})
             errors.append(error)
         views.append({**entry, "first": view == scene.view})
     data = {
@@ -99,12 +99,12 @@ def _changes(level: Level, view: View, box: Box, nominal: np.ndarray) -> np.ndar
     return np.concatenate([grid, [view(worst.output)[box] - nominal for worst in methods(level).values()]])
 
 
-def _framing(changes: np.ndarray) -> dict[str, Any]:
+def _framing(changes: np.ndarray, region: np.ndarray) -> dict[str, Any]:
     """The end of each frame's colour scale, and where each method's change peaks, for the zoom."""
     peaks = np.array([magnitude(change).max() for change in changes])
     # The points of the map share a scale, so that moving over it shows the change grow.
     peaks[:-3] = peaks[-2] = max(peaks[:-3].max(), peaks[-2])
-    spots = [busiest_boxes(change, (9, 9))[0] for change in changes[-3:]]
+    spots = [busiest_boxes(region * change, (9, 9))[0] for change in changes[-3:]]
     return {
         "peaks": peaks.tolist(),
         "spots": [[(side.start + side.stop) / 2 for side in spot] for spot in spots],

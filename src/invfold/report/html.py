@@ -26,6 +26,13 @@ def decibels(value: float) -> str:
     return f"{value:.1f} dB" if math.isfinite(value) else f"{'-' if value < 0 else ''}infinite"
 
 
+def setting(value: Any) -> str:
+    """A JSON value, as a table shows it."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(setting, value))
+    return f"{value:g}" if isinstance(value, float) else "given" if value is True else str(value)
+
+
 def embed_figure(figure: Figure) -> str:
     """A data URL for `<img src>`: SVG for a chart, PNG for pictures, and lossy WebP for heavy ones."""
     file = io.BytesIO()
@@ -48,7 +55,7 @@ ENVIRONMENT = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-ENVIRONMENT.filters.update(number=number, decibels=decibels)
+ENVIRONMENT.filters.update(number=number, decibels=decibels, setting=setting)
 ENVIRONMENT.globals["version"] = __version__
 
 

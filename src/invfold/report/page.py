@@ -9,6 +9,7 @@ from invfold.atomic import PathLike, refuse_existing
 from invfold.errors import InvfoldError
 from invfold.report import audit
 from invfold.report.html import write_html
+from invfold.report.style import default_style
 from invfold.stability.results import Audit
 
 # Each module has figures(result), page_html(result, title) and notebook_html(result).
@@ -27,17 +28,20 @@ def write_report(result: Any, path: PathLike, overwrite: bool = False, title: st
         title: The page's heading, as plain text.
     """
     refuse_existing(path, overwrite)
-    write_html(_page(result).page_html(result, title), path, overwrite)
+    with default_style():
+        write_html(_page(result).page_html(result, title), path, overwrite)
 
 
 def figures(result: Any) -> dict[str, Figure]:
     """The page's figures by name. Each has `savefig`, and none is registered with pyplot."""
-    return _page(result).figures(result)
+    with default_style():
+        return _page(result).figures(result)
 
 
 def notebook_html(result: Any) -> str:
     """A fragment of HTML for `_repr_html_`."""
-    return _page(result).notebook_html(result)
+    with default_style():
+        return _page(result).notebook_html(result)
 
 
 def _page(result: Any) -> ModuleType:

@@ -24,22 +24,43 @@ class Scene:
     nominal: np.ndarray
     truth: np.ndarray | None
     limits: tuple[float, float]
+    counted: np.ndarray
 
     @classmethod
     def of(cls, audit: Audit) -> "Scene":
         level = max(audit.levels, key=lambda level: level.radius)
-        (view,) = ranked_views(audit.output, level.attack.output)
+        (view,) = changing_views(audit, level, 1)
         nominal, truth = view(audit.output), None if audit.truth is None else view(audit.truth)
-        return cls(level, view, nominal, truth, value_range(nominal, nominal if truth is None else truth))
+        limits = value_range(nominal, nominal if truth is None else truth)
+        return cls(level, view, nominal, truth, limits, counted(audit, level, view))
 
     def change(self, perturbation: Perturbation) -> np.ndarray:
         return self.view(perturbation.output) - self.nominal
 
-    def zooms(self, perturbation: Perturbation, count: int) -> list[Box]:
+    def zooms(self, level: Level, least: int = 1) -> list[Box]:
+        """Where the attack changes most, then the manifold's worst point if that is somewhere else."""
         height, width = self.view.size
         side = max(8, (width if height == 1 else min(height, width)) // ZOOM)
-        change = self.change(perturbation)
-        return busiest_boxes(change, (side, side), count) if width > side and change.any() else []
+        attack, manifold = (self.counted * self.change(p) for p in (level.attack, level.manifold.worst))
+        if width <= side or not attack.any():
+            return []
+        first, second = busiest_boxes(attack, (side, side), 2)
+        (other,) = busiest_boxes(manifold, (side, side))
+        return [first, other] if manifold.any() and not _near(first, other) else [first, second][:least]
+
+
+def changing_views(audit: Audit, level: Level, limit: int) -> list[View]:
+    """The views that the attack changes most; with a region, those where the manifold moves it most."""
+    if audit.settings.get("region"):
+        return ranked_views(audit.output, lambda view: view.slices(level.manifold.pixel_map), limit)
+    return ranked_views(
+        audit.output, lambda view: view.slices(level.attack.output) - view.slices(audit.output), limit
+    )
+
+
+def counted(audit: Audit, level: Level, view: View) -> np.ndarray:
+    """Which pixels of a view the audit counted. It keeps no region, but its map is zero outside one."""
+    return (magnitude(view(level.manifold.pixel_map)) > 0)[..., None] | (not audit.settings.get("region"))
 
 
 def methods(level: Level) -> dict[str, Perturbation]:
@@ -47,12 +68,12 @@ def methods(level: Level) -> dict[str, Perturbation]:
 
 
 def images_figure(audit: Audit, scene: Scene) -> Figure:
-    """The truth, the measurement and the reconstruction, with zooms where the attack changes most."""
+    """The truth, the measurement and the reconstruction, with zooms on the places that change most."""
     accuracy = "" if audit.psnr_db is None else f", PSNR {decibels(audit.psnr_db)}"
     columns = [_measurement(audit, scene), (f"Reconstruction{accuracy}", scene.nominal, scene.limits)]
     if scene.truth is not None:
         columns.insert(0, ("Truth", scene.truth, scene.limits))
-    boxes = scene.zooms(scene.level.attack, 2)
+    boxes = scene.zooms(scene.level, least=2)
     tall = max(min(panels.panel_aspect(array.shape[:2]), 1.4) for _, array, _ in columns)
     heights = [tall, 0.49] if boxes else [tall]
     figure = new_figure(WIDTH, WIDTH / len(columns) * sum(heights) + 0.35)
@@ -72,9 +93,7 @@ def images_figure(audit: Audit, scene: Scene) -> Figure:
 
 def methods_figure(level: Level, scene: Scene) -> Figure:
     """The worst output of each method, a zoom on it, and its change on a scale that they share."""
-    boxes = scene.zooms(level.attack, 1)
-    # The manifold's worst point can strike somewhere else, and then gets a zoom of its own.
-    boxes += [box for box in scene.zooms(level.manifold.worst, 1) if not any(_near(box, b) for b in boxes)]
+    boxes = scene.zooms(level)
     changes = {name: scene.change(worst) for name, worst in methods(level).items()}
     peak = max(magnitude(change).max() for change in changes.values())
     tall = min(panels.panel_aspect(scene.view.size), 1.4)
@@ -123,7 +142,7 @@ def _near(box: Box, other: Box) -> bool:
 
 def _measurement(audit: Audit, scene: Scene) -> tuple[str, np.ndarray, tuple[float, float] | None]:
     """A title, a view of y, and the output's grey scale if y looks like a picture of the same thing."""
-    (view,) = ranked_views(audit.y)
+    (view,) = ranked_views(audit.y, lambda view: view.slices(audit.y))
     if (view.path, view.shape, view.values) == (scene.view.path, scene.view.shape, scene.view.values):
         view = scene.view
     array, title = view(audit.y), f"Measurement {view.name}".strip()

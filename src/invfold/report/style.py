@@ -1,5 +1,8 @@
-"""The look of every figure, set on the figure itself and never in matplotlib's global settings."""
+"""The look of every figure, which neither depends on matplotlib's global settings nor changes them."""
 
+from contextlib import AbstractContextManager
+
+import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -7,6 +10,11 @@ from matplotlib.figure import Figure
 INK, MUTED, RULE = "#1c2430", "#5d6877", "#d9dee5"
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#e07b1a", "#2fbf71", "#9aa5b3"
 WIDTH = 10.0  # Inches, of a figure that fills the page.
+
+
+def default_style() -> AbstractContextManager[None]:
+    """Set the user's settings aside for a while: with TeX on, for one, the labels would not draw."""
+    return matplotlib.style.context("default")
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -1,7 +1,7 @@
 """Find something to look at in tensors of any shape: an image, a signal or a number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -79,18 +79,15 @@ class View:
         return tensor.reshape(*tensor.shape[:leading], -1, *self.size, channels)
 
 
-def ranked_views(tensors: Tensors, other: Tensors | None = None, limit: int = 1) -> list[View]:
-    """The `limit` views in which `other` (by default zero) is furthest from `tensors`.
+def ranked_views(tensors: Tensors, sizes: Callable[[View], Tensor], limit: int = 1) -> list[View]:
+    """The `limit` views of `tensors` for which `sizes`, shaped like `View.slices`, is largest in norm.
 
     Every tensor gets its best slice in before any gets a second one.
     """
     scored = []
     for path, tensor in _leaves(tensors):
         view = _first_view(path, tensor)
-        difference = view.slices(tensors).cpu().double()
-        if other is not None:
-            difference = difference - view.slices(other).cpu()
-        norms, indices = difference.flatten(1).norm(dim=1).sort(descending=True, stable=True)
+        norms, indices = sizes(view).cpu().double().flatten(1).norm(dim=1).sort(descending=True, stable=True)
         for place, index in enumerate(indices[:limit].tolist()):
             scored.append((place > 0, -float(norms[place]), replace(view, index=index)))
     return [view for *_, view in sorted(scored, key=lambda entry: entry[:2])[:limit]]
