@@ -23,25 +23,26 @@ def fbp(y):
 
 
 def tv(y):
-    return TV(weight=2.5e-4, iterations=40)(y, physics)
+    return TV(weight=1e-4, iterations=20)(y, physics)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--quick", action="store_true", help="three slices only")
+    parser.add_argument("--quick", action="store_true", help="two slices only")
     options, further = parser.parse_known_args()
 
     scan = options.out / "scan.h5"
     truth = options.out / "truth.h5"
-    slices = head_ct(physics.size)[0 : 6 if options.quick else 100 : 2]
+    slices = head_ct(physics.size)[0 : 4 if options.quick else 100 : 2]
     for path, array in ((scan, physics.measure(slices, noise=0.025, seed=0)), (truth, slices)):
         if not path.exists():
             invfold.write_array(path, array)
 
     command = ["audit", f"{__file__}:fbp", f"{__file__}:tv", str(scan), "--axis", "0", "--truth", str(truth)]
-    command += ["--out", str(options.out), "--keep", "1", "--count", "20", "--starts", "4", "--steps", "8"]
-    command += ["--grid", "5", *further]
+    command += ["--out", str(options.out), "--keep", "1", "--snr-db", "50"]
+    # A far smaller search than the default, so that the run takes minutes on a laptop.
+    command += ["-k", "3", "--count", "10", "--starts", "2", "--steps", "5", "--grid", "5", *further]
     print("invfold", shlex.join(command), flush=True)
     os.execv(sys.executable, [sys.executable, "-m", "invfold", *command])
 

@@ -8,7 +8,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from invfold.batch.comparison import Comparison
-from invfold.report.style import BLUE, GREEN, INK, ORANGE, WIDTH, new_figure, set_title, style_chart
+from invfold.report.style import (
+    BLUE,
+    GREEN,
+    INK,
+    ORANGE,
+    WIDTH,
+    default_style,
+    new_figure,
+    set_title,
+    style_chart,
+)
 
 _COLOURS = (BLUE, ORANGE, GREEN, "#8e4fb5", "#c8384a", "#5d6877", "#17a2b8")
 _MARKERS = "os^Dv"
@@ -18,10 +28,10 @@ _AMPLIFICATION = "Amplification under attack (dB): further right is less stable"
 def figures(comparison: Comparison) -> dict[str, Figure]:
     if not any(comparison.finished.values()):
         return {}
-    found = {"distributions": _distributions(comparison)}
-    if any(record.psnr_db is not None for record in comparison.records):
-        found = {"accuracy": _accuracy(comparison)} | found
-    return found
+    has_truth = any(record.psnr_db is not None for record in comparison.records)
+    with default_style():
+        found = {"accuracy": _accuracy(comparison)} if has_truth else {}
+        return found | {"distributions": _distributions(comparison)}
 
 
 def _accuracy(comparison: Comparison) -> Figure:

@@ -9,6 +9,7 @@ from invfold.batch.records import Record, worst_first
 from invfold.batch.store import Store
 from invfold.files.results import load_result
 from invfold.report.html import embed_figure, render, write_html
+from invfold.report.style import default_style
 
 MAX_ROWS = 500
 MAX_ITEM_PAGES = 10
@@ -40,7 +41,8 @@ def notebook_html(comparison: Comparison) -> str:
 
 
 def _embedded(comparison: Comparison) -> dict[str, str]:
-    return {name: embed_figure(figure) for name, figure in figures(comparison).items()}
+    with default_style():
+        return {name: embed_figure(figure) for name, figure in figures(comparison).items()}
 
 
 def _item_page(record: Record, store: Store) -> str | None:

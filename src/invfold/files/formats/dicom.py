@@ -1,5 +1,6 @@
 """DICOM in real units: one image, a multi-frame file, or a folder that holds a series."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,7 @@ def _series(folder: Path, key: str | None) -> tuple[list[Path], tuple[int, ...],
                     )
                 elif "Image" in header.file_meta.get("MediaStorageSOPClassUID", uid.UID("")).name:
                     raise InvfoldError("it is truncated. Copy it again.")
+    _refuse_stumps(folder, [path for group in groups.values() for path, _ in group])
     if not groups:
         raise InvfoldError("it is a folder without DICOM images. Name one file, or read it as a data set.")
     # A series is named after its first file: its UID and description can identify a patient.
@@ -88,6 +90,15 @@ def _series(folder: Path, key: str | None) -> tuple[list[Path], tuple[int, ...],
         shapes[name],
         name,
     )
+
+
+def _refuse_stumps(folder: Path, slices: list[Path]) -> None:
+    """A failed copy can leave a file that is named like a slice, but too short to be marked as DICOM."""
+    pattern = lambda path: re.sub("[0-9]+", "0", path.name)
+    patterns = set(map(pattern, slices))
+    for path in folder.iterdir():
+        if pattern(path) in patterns and path.is_file() and path.stat().st_size < 132:
+            raise InvfoldError(f"{path.name} is truncated. Copy it again.")
 
 
 def _position(header: Dataset) -> tuple[float, int]:

@@ -50,6 +50,11 @@ def _to_planes(
     return values[..., 0, :, :] if values.shape[-3] == 2 and any(page.extrasamples) else values
 
 
+def _is_stack_in_planes(file: tifffile.TiffFile, page: tifffile.TiffPage) -> bool:
+    """By default, tifffile writes a stack of three or four slices as the planes of a colour picture."""
+    return file.is_shaped and page.samplesperpixel > 1 and page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+
+
 def _palette(file: tifffile.TiffFile, page: tifffile.TiffPage) -> np.ndarray | None:
     # ImageJ stores its display colours as a palette; the indices are the data.
     if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None or file.is_imagej:
@@ -63,6 +68,8 @@ def open_stored(path: Path, key: str | None) -> Stored:
         _refuse_truncated(file)
         series, name = _series(file, key)
         page, axes = series[0].keyframe, series[0].axes
+        if in_planes := _is_stack_in_planes(file, page):
+            axes = axes.replace("S", "Q")
         palette = _palette(file, page)
         stored_shape = (len(series),) * (len(series) > 1) + series[0].shape
         page_numbers = [p.index for s in series for p in s if p is not None]
@@ -85,7 +92,7 @@ def open_stored(path: Path, key: str | None) -> Stored:
         whole = whole or read_whole(shape, decode)
         return whole(index)
 
-    return Stored(shape, read, 0 if leading else None, name)
+    return Stored(shape, read, 0 if leading or in_planes else None, name)
 
 
 def write(path: Path, values: np.ndarray, like: Path | None, key: str | None) -> None:
@@ -94,7 +101,8 @@ def write(path: Path, values: np.ndarray, like: Path | None, key: str | None) ->
         with tifffile.TiffFile(like) as file:
             page = _series(file, key)[0][0].keyframe
             palette = _palette(file, page)
-        colour = page.photometric in _COLOUR or (palette is not None and len(palette) == 3)
+            colour = page.photometric in _COLOUR and not _is_stack_in_planes(file, page)
+        colour = colour or (palette is not None and len(palette) == 3)
         if page.dtype is not None and page.dtype.kind in "iu":
             values = quantize(values, page.dtype)
     if colour and values.shape[-3:-2] == (3,):

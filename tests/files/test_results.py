@@ -1,0 +1,100 @@
+import math
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import invfold
+from invfold import InvfoldError
+
+VERSION_1 = Path(__file__).parent / "version1"
+
+
+@cache
+def small_audit():
+    y = torch.linspace(0.1, 1, 12).view(3, 4)
+    return invfold.audit(torch.tanh, y, (30, 40), truth=y, k=3, count=4, starts=1, steps=2, grid=3)
+
+
+def assert_same(one, other):
+    assert type(one) is type(other)
+    if is_dataclass(one):
+        saved = [field.name for field in fields(one) if not field.name.startswith("_")]
+        assert_same(*([getattr(each, name) for name in saved] for each in (one, other)))
+    elif isinstance(one, dict):
+        assert_same(list(one.items()), list(other.items()))
+    elif isinstance(one, tuple | list):
+        for pair in zip(one, other, strict=True):
+            assert_same(*pair)
+    elif isinstance(one, torch.Tensor | np.ndarray):
+        assert (one.dtype, one.shape, one.tolist()) == (other.dtype, other.shape, other.tolist())
+    else:
+        assert one == other
+
+
+def test_an_audit_returns_whole_and_shared_parts_are_stored_once(tmp_path):
+    small_audit().save(tmp_path / "é a.h5")
+    loaded = invfold.load(tmp_path / "é a.h5")
+    assert_same(loaded, small_audit())
+    assert loaded.levels[1].manifold.spectrum is loaded.spectrum
+    with pytest.raises(InvfoldError, match="no solver"):
+        loaded.levels[0].manifold([0, 0])
+    with pytest.raises(InvfoldError, match="exists"):
+        loaded.save(tmp_path / "é a.h5")
+
+
+def test_every_kind_of_value_survives(tmp_path):
+    base = torch.tensor([[1.5, -2], [3, 1e-3]])
+    waves = torch.complex(base, base.T)
+    y = {
+        "a/b": (base.half(), [base.bfloat16(), None]),
+        3: [waves, waves.conj(), base, base.T],
+        "_type": base[0, 0],
+    }
+    odd = replace(
+        small_audit(),
+        y=y,
+        output=(base.numpy(), base > 0, base[:0], base[:0].long(), *(base + i for i in range(11))),
+        psnr_db=-math.inf,
+        notes=("é\0\udce9", ""),
+        settings={"pair": (1, 2.0), "deep": {"list": [None, True]}, "long": "x" * 100_000},
+    )
+    odd.save(tmp_path / "a.h5")
+    assert_same(invfold.load(tmp_path / "a.h5"), odd)
+    with pytest.raises(InvfoldError, match="Cannot save the set"):
+        replace(odd, y={1}).save(tmp_path / "b.h5")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.h5"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda file: file.attrs.update(format_version=2), "version 2"),
+        (lambda file: file.attrs.pop("format"), "read_array"),
+        (lambda file: file.attrs.update(_type="os.system"), "does not know"),
+        (lambda file: file.attrs.update(_type="InvfoldError"), "does not know"),
+        (lambda file: file.pop("spectrum"), "spectrum"),
+        (lambda file: file.update(more=h5py.ExternalLink("other.h5", "/")), "points elsewhere"),
+    ],
+)
+def test_altered_files_are_refused(tmp_path, change, message):
+    small_audit().save(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        change(file)
+    with pytest.raises(InvfoldError, match=message):
+        invfold.load(tmp_path / "a.h5")
+
+
+def test_damage_is_noticed(tmp_path):
+    path = tmp_path / "a.h5"
+    small_audit().save(path)
+    whole, values = path.read_bytes(), small_audit().spectrum.values
+    flipped = whole.replace(values.numpy().tobytes(), (values / 2).numpy().tobytes())
+    for content in (flipped, whole[: len(whole) // 2], b"", b"text"):
+        path.write_bytes(content)
+        with pytest.raises(InvfoldError, match=r"a\.h5"):
+            invfold.load(path)
