@@ -42,7 +42,7 @@ CASES = {
     "colour": lambda: run(fragile, noise(1, 3, 6, 8), dim=3, k=4),
     "complex": lambda: run(lambda y: torch.fft.ifft2(y) * y[0, 0], 1e-5 * noise(6, 6, dtype=torch.complex64)),
     "pair": lambda: without_grid(run(fragile, noise(1, 2, 6, 6))),
-    "signal": lambda: run(fragile, noise(60), dim=1),
+    "signal": lambda: run(lambda y: fragile(y).repeat(2000), noise(60), dim=1),
     "number": lambda: run(lambda y: 1e4 * fragile(y).sum(), noise(8), dim=1, k=1),
     "several": lambda: run(lambda y: {NAME: fragile(y), "rest": [y.mean(), y[0, 0]]}, noise(5, 6, 6)),
     "constant": lambda: run(lambda y: 0 * y + 1, noise(6, 6)),

@@ -57,7 +57,7 @@ def build_explorer(audit: Audit, scene: Scene, budget: float) -> Explorer:
             factors, error = compress(changes.reshape(len(changes), -1), max(share / len(audit.levels), 4000))
             entry["levels"].append({**factors, **_framing(changes, counted(audit, level, view)[box])})
             errors.append(error)
-        views.append({**entry, "first": view == scene.view})
+        views.append({**entry, "first": view == scene.view, "start": box[1].start})
     data = {
         "views": views,
         "captions": [_captions(level) for level in audit.levels],

@@ -9,7 +9,7 @@ const canvases = [...form.querySelectorAll("canvas")];
 const nodes = data.captions[0].length - 3;
 
 // `frame` is on show, and `held` returns when the pointer leaves the map. `centre` is set by panning.
-const state = { frame: nodes + 1, held: nodes + 1, worst: 1, centre: null, blink: false };
+const state = { frame: nodes + 1, held: nodes + 1, centre: null, blink: false };
 
 // The inverse of pack() in compression.py.
 async function unpack({ data, step }, offset = 0, Values = Float32Array) {
@@ -42,7 +42,7 @@ const currentLevel = () => Number(form.querySelector("[name=level]:checked").val
 // Until the reader pans, the zoom closes in on the largest change.
 function areaInSight() {
   const view = currentView();
-  const centre = state.centre ?? view.levels[currentLevel()].spots[state.worst];
+  const centre = state.centre ?? view.levels[currentLevel()].spots[state.frame < nodes ? 1 : state.frame - nodes];
   const [[top, height], [left, width]] = centre.map((middle, axis) => {
     const length = Math.max(view.shape[axis] / 2 ** controls.zoom.value, Math.min(view.shape[axis], 2));
     return [Math.min(Math.max(middle - length / 2, 0), view.shape[axis] - length), length];
@@ -51,6 +51,7 @@ function areaInSight() {
 }
 
 function draw() {
+  controls.zoom.max = Math.max(Math.floor(Math.log2(Math.max(...currentView().shape) / 8)), 1);
   const view = currentView(), level = currentLevel(), area = areaInSight();
   const frames = view.levels[level];
   const change = changeAt(frames, state.frame, view.nominal.length);
@@ -73,7 +74,6 @@ function draw() {
 
 function show(frame, hold) {
   if (hold) state.held = frame;
-  if (hold && frame < nodes) state.worst = 1;
   state.frame = frame;
   draw();
 }
@@ -123,8 +123,7 @@ form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => {
   if (target.name === "view" || Number(controls.zoom.value) === 0) state.centre = null;
   if (target.name !== "worst") return draw();
-  state.worst = Number(target.value);
-  show(nodes + state.worst, true);
+  show(nodes + Number(target.value), true);
 });
 setInterval(() => {
   state.blink = !state.blink;

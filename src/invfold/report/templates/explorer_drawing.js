@@ -1,6 +1,7 @@
 // Paint one view on a canvas. `area` is the part in sight: {top, left, height, width}, in entries.
 
 const short = (value) => String(Number(value.toPrecision(3)));
+const range = (values) => [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
 
 // One value an entry: itself for one channel, else the norm over the channels.
 function collapse(values, channels) {
@@ -15,7 +16,7 @@ function paintValues(canvas, view, values, area, nominal) {
   const shown = channels === 3 ? values : collapse(values, channels);
   if (view.kind === "number") return paintNumber(canvas, shown[0]);
   if (view.kind === "signal") {
-    return paintSignals(canvas, area, [[collapse(nominal, channels), "#9aa5b3"], [shown, "#1f5fa8"]]);
+    return paintSignals(canvas, view, area, [[collapse(nominal, channels), "#9aa5b3"], [shown, "#1f5fa8"]]);
   }
   const [low, high] = view.limits;
   paintImage(canvas, view, area, (i, c) => 255 * (shown[channels === 3 ? 3 * i + c : i] - low) / (high - low));
@@ -26,7 +27,7 @@ function paintChange(canvas, view, change, area, peak, colours) {
   const shown = collapse(change, view.shape[2]);
   const low = view.shape[2] === 1 ? -peak : 0;
   if (view.kind === "number") return paintNumber(canvas, shown[0]);
-  if (view.kind === "signal") return paintSignals(canvas, area, [[shown, "#e07b1a"]], [low, peak]);
+  if (view.kind === "signal") return paintSignals(canvas, view, area, [[shown, "#e07b1a"]], [low, peak]);
   const indices = new Uint8ClampedArray(shown.map((value) => Math.min(127 + 127 * value / (peak || 1), 254)));
   paintImage(canvas, view, area, (i, c) => colours[indices[i]][c]);
   setScale(canvas, low, peak, colours.slice(low < 0 ? 0 : 127).map((rgb) => `rgb(${rgb})`));
@@ -61,11 +62,10 @@ function paintImage(canvas, view, area, level) {
     (canvas.width - wide) / 2, (canvas.height - tall) / 2, wide, tall);
 }
 
-function paintSignals(canvas, area, lines, limits) {
+function paintSignals(canvas, view, area, lines, limits) {
   const first = Math.floor(area.left);
   const parts = lines.map(([values]) => values.subarray(first, Math.ceil(area.left + area.width)));
-  const [low, high] = limits ?? [Math.min, Math.max].map(
-    (pick) => pick(...parts.map((part) => part.reduce((a, b) => pick(a, b)))));
+  const [low, high] = limits ?? range(parts.flatMap(range));
   const context = blank(canvas);
   const margin = 56, side = canvas.width - 2 * margin;
   context.lineWidth = 3;
@@ -73,16 +73,22 @@ function paintSignals(canvas, area, lines, limits) {
   parts.forEach((part, line) => {
     context.strokeStyle = lines[line][1];
     context.beginPath();
-    part.forEach((value, i) => context.lineTo(
-      margin + side * i / Math.max(part.length - 1, 1),
-      margin + side * (high > low ? (high - value) / (high - low) : 0.5)));
+    // A long signal is drawn by the ends of each stretch's range: stroking every entry takes minutes.
+    const stretch = Math.ceil(2 * part.length / side);
+    for (let i = 0; i < part.length; i += stretch) {
+      for (const value of range(part.subarray(i, i + stretch))) {
+        context.lineTo(margin + side * i / Math.max(part.length - 1, 1),
+          margin + side * (high > low ? (high - value) / (high - low) : 0.5));
+      }
+    }
     context.stroke();
   });
   Object.assign(context, { font: "28px sans-serif", fillStyle: "#5d6877", textAlign: "left" });
   context.fillText(short(high), 12, 38);
   context.fillText(short(low), 12, canvas.height - 16);
   context.textAlign = "right";
-  context.fillText(`entries ${first} to ${first + parts[0].length - 1}`, canvas.width - 12, canvas.height - 16);
+  const start = view.start + first;
+  context.fillText(`entries ${start} to ${start + parts[0].length - 1}`, canvas.width - 12, canvas.height - 16);
 }
 
 function paintNumber(canvas, value) {
