@@ -20,9 +20,10 @@ _HOMES = {
     "projection.projector": ["Projector"],
     "projection.training": ["train_projector"],
     "uncertainty.manifold": ["uncertainty_manifold"],
-    "uncertainty.results": ["UncertaintyManifold"],
+    "uncertainty.results": ["Parameter", "UncertaintyManifold"],
     "files.arrays": ["read_array", "write_array"],
     "files.loading": ["load"],
+    "batch.comparison": ["Comparison"],
     "batch.dataset": ["audit_dataset"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -93,7 +93,9 @@ class Memory:
             return self._constant(tensor, borrow)
         layout = Layout.of(tensor)
         if layout not in contents.views:
-            shown = self.emit(layout.window, [self._flat(tensor)], Value.like(tensor))
+            shown = self._flat(tensor)
+            if (shown.shape, layout.stride) != (layout.shape, (1,)):
+                shown = self.emit(layout.window, [shown], Value.like(tensor))
             contents.views[layout] = self._apply_flags(shown, layout)
         return contents.views[layout]
 

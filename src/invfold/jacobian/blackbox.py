@@ -18,26 +18,29 @@ LARGEST_BLACK_BOX = 4096
 _STEPS = [10 ** (-exponent / 2) for exponent in range(3, 14)]
 
 
-def dense_jacobian(problem: Problem) -> Tensor:
+def dense_jacobian(problem: Problem, step: float | None = None, at: Tensor | None = None) -> Tensor:
+    """J at the perturbation `at` (by default at y), with a step from `best_step`."""
     remedy = "Look at a region of the output, or use sample, which needs no derivative."
     require_memory(8 * problem.size * problem.output_size, problem.device, "A dense Jacobian", remedy)
-    step = _best_step(problem)
+    step = step or best_step(problem)
     matrix = torch.empty(problem.size, problem.output_size, dtype=torch.float64, device=problem.device)
     for index in range(problem.size):
-        matrix[index] = _column(problem, index, step)
+        matrix[index] = _column(problem, index, step, at)
     return matrix.T
 
 
-def _column(problem: Problem, index: int, step: float) -> Tensor:
+def _column(problem: Problem, index: int, step: float, at: Tensor | None = None) -> Tensor:
     z = torch.zeros_like(problem.centre)
+    at = z.clone() if at is None else at
     # A large entry among small ones needs a step that its own rounding does not swallow.
-    z[index] = step * max(problem.scale / math.sqrt(problem.size), abs(problem.centre[index].item()))
-    ahead, behind = problem.solver_change(z), problem.solver_change(-z)
+    entry = abs((problem.centre[index] + at[index]).item())
+    z[index] = step * max(problem.scale / math.sqrt(problem.size), entry)
+    ahead, behind = problem.solver_change(at + z), problem.solver_change(at - z)
     return problem.observed(ahead - behind).double() / (2 * z[index].item())
 
 
-def _best_step(problem: Problem) -> float:
-    """Where rounding and curvature are both small, neighbouring steps agree. The solver's precision is unknown."""
+def best_step(problem: Problem) -> float:
+    """The solver's precision is unknown, but where a step suits it, neighbouring steps agree."""
     indices = torch.randperm(problem.size, generator=problem.generator("step"))[:4].tolist()
     trials = {}
     for step in _STEPS:
@@ -48,4 +51,6 @@ def _best_step(problem: Problem) -> float:
         for large, small in pairwise(trials)
         if trials[small].any()
     }
-    return min(gaps, key=gaps.__getitem__, default=_STEPS[2])
+    # Other columns may have kinks that these lack, so of the steps that do well, take the smallest.
+    good_enough = max(min(gaps.values(), default=0), 1e-8)
+    return min((step for step, gap in gaps.items() if gap <= good_enough), default=_STEPS[2])

@@ -9,7 +9,7 @@ from torch import Tensor
 from invfold.errors import InvfoldError
 from invfold.jacobian.space import norm
 
-# Steps relative to |y|, likeliest first. Large ones cross the kinks of ReLUs, and small ones drown in rounding.
+# Steps relative to |y|, likeliest first. Large ones cross ReLUs' kinks; small ones drown in rounding.
 SINGLE_STEPS = (1e-4, 1e-5, 1e-3)
 DOUBLE_STEPS = (1e-7, 1e-10, 1e-5)
 # One-sided differences of a sound solver differ by less than this. At a kink, such as |x| at 0, they do not.

@@ -28,8 +28,9 @@ _SIGNS = {
     aten.sub.Tensor: -1,
     aten.sub.Scalar: -1,
 }
-# Past this, a run of scalar factors is applied, before their product leaves float32's range.
-_LARGEST_SCALE = 1e12
+
+_DISCARDING = ("where", "masked", "nan", "index", "fmax", "fmin")
+_PARTS = {aten.slice.Tensor: aten.slice.Tensor, aten.select.int: torch.select}
 
 Cotangents = dict[Value, list[Term]]
 
@@ -62,18 +63,24 @@ class _Differentiator:
         self._samples = dict(zip(tape.inputs, point, strict=True))
         self._wanted = {value for node in tape.pruned(guards=False).nodes for value in node.outputs}
         self._uses: Counter[Value] = Counter(tape.outputs)
+        names = {str(op) for op in {operations.unwrapped(node.op) for node in tape.nodes}}
+        # Only then can a factor be NaN under a finite output, as in where(x > 0, x * log(x), 0).
+        self._discards = any(word in name for name in names for word in _DISCARDING)
         self._visit_all(tape.nodes)
 
     def result(self) -> Derivative:
         tape = self._tape
-        images = [self._tangent(x) if x in self._tangents else self._zeros(x) for x in tape.outputs]
+        images = [
+            self._tangent(x, exact=True).source if x in self._tangents else self._zeros(x)
+            for x in tape.outputs
+        ]
         seeds = [Value.like(image) for image in images]
         cotangents: Cotangents = {}
         for image, seed in zip(images, seeds, strict=True):
             cotangents.setdefault(image, []).append(Term(seed))
         for transpose in reversed(self._transposes):
             transpose(cotangents)
-        gradients = [self._cotangent(cotangents, value) for value in self._inputs]
+        gradients = [self._cotangent(cotangents, value, exact=True).source for value in self._inputs]
         forward = Tape(self._inputs, self._forward, images).pruned()
         backward = Tape(seeds, self._backward, gradients).pruned()
 
@@ -101,11 +108,15 @@ class _Differentiator:
         dense = dense_inputs(node)
         moving = [i for i, value in enumerate(dense) if value in self._tangents]
         results = [value for value in node.outputs if is_inexact(value.dtype) and value in self._wanted]
+        if node.op is operations.reinterpret and results and not is_inexact(dense[0].dtype):
+            raise DerivativeError("The solver builds real numbers from their bits, which has no derivative")
         self._prepare.append(node)
         if moving and results:
             samples = [self._sample(value) for value in dense]
             try:
-                if not self._element_wise(node, samples, moving):
+                if node.op in _PARTS or (isinstance(node.op, operations.Window) and not node.op.may_overlap):
+                    self._part(node)
+                elif not self._element_wise(node, samples, moving):
                     self._general(node, samples, moving)
             except InvfoldError:
                 raise
@@ -119,7 +130,7 @@ class _Differentiator:
         simpler = decomposition(node, samples)
         if simpler is None:
             reason = str(error).strip().splitlines()[0]
-            name = getattr(node.op, "op", node.op)
+            name = operations.unwrapped(node.op)
             raise DerivativeError(f"PyTorch cannot differentiate the operation {name} ({reason})") from error
         renamed = dict(zip(simpler.inputs, dense_inputs(node), strict=True))
         nodes = [step.copy(renamed) for step in simpler.nodes]
@@ -133,19 +144,43 @@ class _Differentiator:
 
     def _general(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> None:
         rule, dense = self._rules.rule(node, samples, moving), dense_inputs(node)
-        sources = [self._tangent(dense[i]) for i in moving]
+        # A lone real factor commutes with any linear map.
+        tangents = [self._tangent(dense[i], exact=len(moving) > 1) for i in moving]
+        sources = [tangent.source for tangent in tangents]
         renamed, linear = self._hoist(rule.forward, dense)
         images = self._inline(rule.forward, renamed, linear, sources, self._forward)
-        pairs = zip(rule.moved, images, strict=True)
-        self._tangents.update({node.outputs[i]: [Term(image)] for i, image in pairs})
+        for index, image in zip(rule.moved, images, strict=True):
+            self._tangents[node.outputs[index]] = [Term(image, tangents[0].scale)]
         renamed, linear = self._hoist(rule.backward, dense)
 
         def transpose(cotangents: Cotangents) -> None:
             if any(image in cotangents for image in images):
-                seeds = [self._cotangent(cotangents, image) for image in images]
-                gradients = self._inline(rule.backward, renamed, linear, seeds, self._backward)
+                seeds = [self._cotangent(cotangents, image, exact=len(images) > 1) for image in images]
+                vectors = [seed.source for seed in seeds]
+                gradients = self._inline(rule.backward, renamed, linear, vectors, self._backward)
                 for source, gradient in zip(sources, gradients, strict=True):
-                    cotangents.setdefault(source, []).append(Term(gradient))
+                    cotangents.setdefault(source, []).append(Term(gradient, seeds[0].scale))
+
+        self._transposes.append(transpose)
+
+    def _part(self, node: Node) -> None:
+        """A slice's cotangent is added in its place, where autograd would pad it with zeros first."""
+        place = operations.AddInto(_PARTS.get(node.op, node.op), tuple(node.args[1:]))
+        self._map(
+            node.args[0], node.outputs[0], node.op, node.args[1:], lambda seed, _: seed._replace(place=place)
+        )
+
+    def _map(
+        self, value: Value, result: Value, op: Any, args: Sequence[Any], back: Callable[[Term, Value], Term]
+    ) -> None:
+        """The tangent of `result` is `op` of the tangent of `value`, and `back` transposes that."""
+        source, scale, _, _ = self._tangent(value)
+        self._forward.append(Node(op, [source, *args], {}, [image := Value.like(result)]))
+        self._tangents[result] = [Term(image, scale)]
+
+        def transpose(cotangents: Cotangents) -> None:
+            if image in cotangents:
+                cotangents.setdefault(source, []).append(back(self._cotangent(cotangents, image), source))
 
         self._transposes.append(transpose)
 
@@ -204,7 +239,7 @@ class _Differentiator:
             inverse = self._finite(
                 self._fixed(aten.reciprocal.default, [b], Value(b.shape, _quotient(b, result)))
             )
-            slopes = [self._times(a, inverse)]
+            slopes = [self._times(a, inverse, finite=True)]
             if b in self._tangents:
                 slopes.append(
                     Term(b, -1, self._finite(self._fixed(aten.mul.Tensor, [result, inverse], result)))
@@ -212,33 +247,42 @@ class _Differentiator:
             return slopes
         if op is aten.relu.default:
             return [Term(a, 1, self._fixed(nonzero_bytes, [result], Value(result.shape, torch.uint8)))]
-        return {aten.neg.default: [Term(a, -1)], aten.clone.default: [Term(a)]}.get(op)
+        if op is aten.lerp.Scalar:
+            return [Term(a, 1 - node.args[2]), Term(b, node.args[2])]
+        return [Term(a, -1)] if op is aten.neg.default else None
 
-    @staticmethod
-    def _times(source: Any, factor: Any) -> Term:
-        if not isinstance(factor, Value):
-            return Term(source, factor)
+    def _times(self, source: Value, factor: Value, finite: bool = False) -> Term:
         if factor.constant is not None and factor.constant.numel() == 1 and factor.constant.is_cpu:
             return Term(source, factor.constant.item() * 1)
-        return Term(source, 1, factor)
+        suspect = self._discards and not finite and source in self._tangents and is_inexact(factor.dtype)
+        return Term(source, 1, self._finite(factor) if suspect else factor)
 
     def _chain(self, slope: Term, result: Value) -> list[Term]:
         """The terms of slope times the tangent of its source."""
         argument = slope.source
         if (argument.shape, argument.dtype) != (result.shape, result.dtype):
-            return [slope._replace(source=self._broadcast(self._tangent(argument), result))]
+            arguments = [list(result.shape), result.dtype, self._device]
+            self._map(
+                slope.source, argument := Value.like(result), operations.broadcast, arguments, self._reduce
+            )
         terms = self._tangents[argument]
         [first, *others] = terms
         shared = self._uses[argument] > 1 and bool(others or first.weight)
         # Weights are multiplied out only where that keeps no more memory than masks would.
-        weights = [weight for weight in (slope.weight, first.weight) if weight]
-        grows = slope.weight and (
-            others or (len(weights) == 2 and not all(is_inexact(w.dtype) for w in weights))
+        masks = (
+            first.weight
+            and slope.weight
+            and not all(is_inexact(w.dtype) for w in (first.weight, slope.weight))
         )
-        extreme = any(not 1 / _LARGEST_SCALE < abs(term.scale) < _LARGEST_SCALE for term in terms)
-        if shared or grows or extreme:
-            terms = [Term(self._tangent(argument))]
+        if shared or masks or (slope.weight and others) or not all(term.is_moderate for term in terms):
+            terms = [self._tangent(argument)]
         return [Term(t.source, t.scale * slope.scale, self._product(t.weight, slope.weight)) for t in terms]
+
+    def _reduce(self, seed: Term, like: Value) -> Term:
+        """The transpose of broadcasting."""
+        arguments = [seed.source, list(like.shape), like.dtype]
+        self._backward.append(Node(operations.unbroadcast, arguments, {}, [total := Value.like(like)]))
+        return Term(total, seed.scale)
 
     def _product(self, one: Value | None, other: Value | None) -> Value | None:
         if one is None or other is None:
@@ -268,41 +312,31 @@ class _Differentiator:
         # Where it is not discarded, the finite-difference check refuses the Jacobian.
         return self._fixed(torch.nan_to_num, [slope], slope, nan=0.0, posinf=0.0, neginf=0.0)
 
-    def _broadcast(self, source: Value, like: Value) -> Value:
-        arguments = [source, list(like.shape), like.dtype, self._device]
-        self._forward.append(Node(operations.broadcast, arguments, {}, [image := Value.like(like)]))
-
-        def transpose(cotangents: Cotangents) -> None:
-            if image in cotangents:
-                arguments = [self._cotangent(cotangents, image), list(source.shape), source.dtype]
-                self._backward.append(Node(_reduce, arguments, {}, [gradient := Value.like(source)]))
-                cotangents.setdefault(source, []).append(Term(gradient))
-
-        self._transposes.append(transpose)
-        return image
-
-    def _tangent(self, value: Value) -> Value:
-        """The tangent of `value` as a tensor."""
+    def _tangent(self, value: Value, exact: bool = False) -> Term:
+        """The tangent of `value` as a real multiple of one tensor; if `exact`, as that tensor itself."""
         terms = self._tangents[value]
-        if len(terms) == 1 and terms[0].is_plain:
-            return terms[0].source
-        total = evaluate(terms, self._forward)
-        self._tangents[value] = [Term(total)]
+        total = evaluate(terms, self._forward, exact)
+        if total.source is terms[0].source and len(terms) == 1:
+            return total
+        self._tangents[value] = [total]
 
         def transpose(cotangents: Cotangents) -> None:
-            if total in cotangents:
-                seed = self._cotangent(cotangents, total)
-                for source, scale, weight in terms:
+            if total.source in cotangents:
+                seed = self._cotangent(cotangents, total.source)
+                for source, scale, weight, _ in terms:
                     if weight and weight.dtype.is_complex:
                         weight = self._fixed(torch.conj_physical, [weight], weight)
-                    cotangents.setdefault(source, []).append(Term(seed, scale.conjugate(), weight))
+                    factor = seed.scale * scale.conjugate() / total.scale
+                    cotangents.setdefault(source, []).append(Term(seed.source, factor, weight))
 
         self._transposes.append(transpose)
         return total
 
-    def _cotangent(self, cotangents: Cotangents, tangent: Value) -> Value:
-        terms = cotangents.pop(tangent, None)
-        return evaluate(collect(terms, lambda *_: None), self._backward) if terms else self._zeros(tangent)
+    def _cotangent(self, cotangents: Cotangents, tangent: Value, exact: bool = False) -> Term:
+        terms = collect(cotangents.pop(tangent, []), lambda *_: None)
+        if all(term.place for term in terms):
+            terms.append(Term(self._zeros(tangent)))
+        return evaluate(terms, self._backward, exact)
 
     def _zeros(self, like: Value) -> Value:
         return Value.of(torch.zeros((), dtype=like.dtype, device=self._device).expand(like.shape))
@@ -317,8 +351,3 @@ def _joined(one: Value, other: Value) -> Value:
 
 def _quotient(divisor: Value, result: Value) -> torch.dtype:
     return divisor.dtype if is_inexact(divisor.dtype) else result.dtype
-
-
-def _reduce(tensor: Tensor, shape: list[int], dtype: torch.dtype) -> Tensor:
-    """The transpose of broadcasting."""
-    return tensor.sum_to_size(shape).to(dtype)

@@ -57,13 +57,13 @@ def written_tensors(op: Any, args: Any, kwargs: Any) -> list[Tensor]:
     if kind.only_relays or not (kind.written or kind.out_names):
         return []
     targets = [args[i] for i in kind.written if i < len(args)] + [kwargs.get(n) for n in kind.out_names]
-    return list(find(Tensor, targets))
+    return find(Tensor, targets)
 
 
 def running_statistics(op: Any, args: Any) -> list[Tensor]:
     """Batch normalisation in train mode overwrites these, though its schema does not say so."""
     trains = traits(op).name in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm") and args[5]
-    return list(find(Tensor, args[3:5])) if trains else []
+    return find(Tensor, args[3:5]) if trains else []
 
 
 class Listener(Protocol):
@@ -104,7 +104,7 @@ class Watch(TorchDispatchMode):
             result = func(*args, **kwargs)
         else:
             result = self.listener.operation(func, args, kwargs, self._is_untouched)
-        if not kind.aliases:
+        if not kind.aliases or kind.name == "lift_fresh":  # The latter ends torch.tensor(...).
             self.adopt(find(Tensor, [result]))
         return result
 
@@ -112,15 +112,21 @@ class Watch(TorchDispatchMode):
         """These belong to the call, which may overwrite them."""
         self._fresh.update(map(storage_key, tensors))
 
+    @property
+    def was_needed(self) -> bool:
+        return bool(self._backups or self._generators)
+
     def undo(self) -> bool:
         """Put back what the call overwrote, and say whether there was any."""
+        changed = False
         for storage, backup in self._backups.values():
+            changed = changed or not torch.equal(_bytes(storage), _bytes(backup))
             if storage.nbytes() != backup.nbytes():
                 storage.resize_(backup.nbytes())
             storage.copy_(backup)
         for generator, state in self._generators.values():
             generator.set_state(state)
-        return bool(self._backups)
+        return changed
 
     def _is_untouched(self, tensor: Tensor) -> bool:
         key = storage_key(tensor)
@@ -130,6 +136,10 @@ class Watch(TorchDispatchMode):
     def watching(self) -> Iterator[None]:
         with self, nullcontext() if self.listener is None else _Exits(self.listener):
             yield
+
+
+def _bytes(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 class _Exits(TorchFunctionMode):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from invfold.jacobian.kernels import Convolution, nonzero_bytes
-from invfold.jacobian.operations import Overwrite
+from invfold.jacobian.operations import AddInto, Overwrite
 from invfold.jacobian.tape import Node, Tape, Value, find
 
 aten = torch.ops.aten
@@ -27,7 +27,9 @@ _QUICK = {
     aten.permute.default: torch.permute,
     aten.unsqueeze.default: torch.unsqueeze,
     aten.cat.default: torch.cat,
+    aten.roll.default: torch.roll,
 }
+_ALLOCATE = (Convolution, Overwrite, AddInto)
 _IN_PLACE = {
     aten.add.Tensor: Tensor.add_,
     aten.sub.Tensor: Tensor.sub_,
@@ -35,6 +37,9 @@ _IN_PLACE = {
     aten.addcmul.default: Tensor.addcmul_,
     aten.relu.default: Tensor.relu_,
 }
+
+
+Step = tuple[Callable[..., Any], Callable[..., Any], int | slice, list[int]]
 
 
 class Executor:
@@ -45,88 +50,77 @@ class Executor:
     """
 
     def __init__(self, tape: Tape, reuse: bool = True) -> None:
-        self._registers: list[Any] = [None] * len(tape.inputs)
-        self._register_of = {value: index for index, value in enumerate(tape.inputs)}
-        self._steps: list[tuple[Callable[..., Any], Callable[..., Any], int | slice, list[int]]] = []
-        last = tape.last_uses()
+        # Every argument lives in a register, so that a step fetches them all in one C call.
+        registers: list[Any] = [None] * len(tape.inputs)
+        index = {value: i for i, value in enumerate(tape.inputs)}
+
+        def register(item: Any) -> int:
+            if type(item) is Value:
+                if item in index:
+                    return index[item]
+                index[item], item = len(registers), item.constant
+            registers.append(item)
+            return len(registers) - 1
+
+        self._steps: list[Step] = []
         # Values whose memory is their own, and has no view.
         private: set[Value] = set()
-        for index, node in enumerate(tape.nodes):
-            dying = {value for value in (*node.inputs, *node.outputs) if last[value] == index}
-            op = _QUICK.get(node.op, node.op)
-            if reuse and node.args and isinstance(first := node.args[0], Value):
-                spare = first in private and first in dying
-                op = (spare and _in_place(node)) or op
-            if _allocates(node):
+        for node, dying in zip(tape.nodes, _deaths(tape), strict=True):
+            op, args = _QUICK.get(node.op, node.op), node.args
+            if node.op in _IN_PLACE or type(op) in _ALLOCATE:
+                if reuse and type(args[0]) is Value and args[0] in private and args[0] in dying:
+                    op = _in_place(node) or op
                 private.update(node.outputs)
-            elif node.op is not nonzero_bytes:
+            elif op is not nonzero_bytes:
                 private.difference_update(node.inputs)
-            self._add(op, node, [value for value in dying if value.constant is None])
-        self._outputs = [self._register(value) for value in tape.outputs]
-        del self._register_of
+            if len(node.inputs) != [*map(type, args)].count(Value):  # Some are in lists or keywords.
+                op, args = _gathering(op, node), node.inputs
+            elif node.kwargs:
+                op = partial(op, **node.kwargs)
+            sources, targets = [*map(register, args)], [*map(register, node.outputs)]
+            getter = itemgetter(*sources) if len(sources) > 1 else itemgetter(_span(sources))
+            target = targets[0] if len(targets) == 1 else _span(targets)
+            self._steps.append((op, getter, target, [index[value] for value in dying]))
+        self._registers, self._outputs = registers, [*map(register, tape.outputs)]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         registers = [*inputs, *self._registers[len(inputs) :]]
         for op, arguments, target, dying in self._steps:
             result = op(*arguments(registers))
-            if type(target) is int:
-                registers[target] = result
-            else:
+            if type(target) is not int:
                 registers[target] = find(Tensor, [result])
+            else:
+                registers[target] = result if type(result) is Tensor else find(Tensor, [result])[0]
             del result
             for register in dying:
                 registers[register] = None
         return [registers[register] for register in self._outputs]
 
-    def _add(self, op: Any, node: Node, dying: list[Value]) -> None:
-        nested = [arg for arg in node.args if isinstance(arg, list)] + list(node.kwargs.values())
-        args = node.args
-        if any(find(Value, nested)):
-            op, args = partial(_run, node), node.inputs
-        elif node.kwargs:
-            op = partial(op, **node.kwargs)
-        sources = [self._register(arg) for arg in args]
-        getter: Any = itemgetter(*sources) if len(sources) > 1 else itemgetter(_span(sources))
-        targets = [self._register(value) for value in node.outputs]
-        single = len(targets) == 1 and _returns_one(op, node)
-        self._steps.append(
-            (op, getter, targets[0] if single else _span(targets), [*map(self._register, dying)])
-        )
 
-    def _register(self, item: Any) -> int:
-        if isinstance(item, Value):
-            if item in self._register_of:
-                return self._register_of[item]
-            self._register_of[item] = len(self._registers)
-            item = item.constant
-        self._registers.append(item)
-        return len(self._registers) - 1
+def _deaths(tape: Tape) -> list[list[Value]]:
+    """For each node, the values that it is the last to touch."""
+    alive, deaths = set(tape.outputs), []
+    for node in reversed(tape.nodes):
+        dying = [v for v in (*node.inputs, *node.outputs) if v not in alive and v.constant is None]
+        alive.update(dying)
+        deaths.append(dying)
+    return deaths[::-1]
 
 
 def _span(registers: Sequence[int]) -> slice:
     return slice(registers[0], registers[-1] + 1) if registers else slice(0, 0)
 
 
-def _run(node: Node, *tensors: Tensor) -> list[Tensor]:
-    return node.run(tensors)
-
-
-def _returns_one(op: Any, node: Node) -> bool:
-    """Whether the call is known to return a bare tensor."""
-    if isinstance(op, partial) and op.func is _run:
-        return False
-    if isinstance(node.op, torch._ops.OpOverload):
-        returns = node.op._schema.returns
-        return len(returns) == 1 and isinstance(returns[0].type, torch.TensorType)
-    return isinstance(node.op, Convolution | Overwrite) or node.op is torch.reshape
-
-
-def _allocates(node: Node) -> bool:
-    return node.op in _IN_PLACE or isinstance(node.op, Convolution | Overwrite)
+def _gathering(op: Any, node: Node) -> Callable[..., Any]:
+    """`op` as a function of the node's inputs alone."""
+    first, *rest = node.args
+    if first == node.inputs and not node.kwargs:
+        return lambda *tensors: op(tensors, *rest)
+    return lambda *tensors: node.run(tensors)
 
 
 def _in_place(node: Node) -> Any:
     first, result = node.args[0], node.outputs[:1]
     if not result or (first.shape, first.dtype) != (result[0].shape, result[0].dtype):
         return None
-    return node.op.in_place if isinstance(node.op, Overwrite) else _IN_PLACE.get(node.op)
+    return node.op.in_place if isinstance(node.op, Overwrite | AddInto) else _IN_PLACE.get(node.op)

@@ -52,10 +52,6 @@ class Convolution:
             pack = torch.ops.mkldnn._reorder_convolution_weight
             self._weight = pack(self._weight.to(self._dtype), *self._packed, list(shape))
 
-    @property
-    def is_rough(self) -> bool:
-        return self._packed is not None and self._dtype == torch.bfloat16
-
     def __call__(self, x: Tensor, bias: Tensor | None) -> Tensor:
         x = x.to(self._dtype).contiguous(memory_format=self._layout)
         if self._packed is None:
@@ -88,8 +84,9 @@ class Kernels:
     def _by_rows(self, value: Value) -> Value:
         """Torch converts other sparse layouts anew for every product."""
         matrix = value.constant
-        if matrix is None or matrix.layout not in (torch.sparse_coo, torch.sparse_csc):
+        if matrix is None or matrix.layout in (torch.strided, torch.sparse_csr):
             return value
         if value not in self._prepared:
-            self._prepared[value] = Value.of(matrix.to_sparse_csr())
+            blocks = matrix.layout in (torch.sparse_bsr, torch.sparse_bsc)
+            self._prepared[value] = Value.of((matrix.to_sparse_coo() if blocks else matrix).to_sparse_csr())
         return self._prepared[value]

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from invfold.errors import InvfoldError
+from invfold.jacobian.jumps import warn_of_jumps
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import Space, leaves
-from invfold.jacobian.verified import Verified, warn_of_jumps, with_jacobian
+from invfold.jacobian.verified import Verified, with_jacobian
 
 
 class Jacobian:

@@ -18,7 +18,17 @@ class Window:
     offset: int
 
     def __call__(self, flat: Tensor) -> Tensor:
-        return flat.contiguous()[self.offset :].as_strided(self.shape, self.stride)
+        flat = flat.contiguous()
+        return flat.as_strided(self.shape, self.stride, flat.storage_offset() + self.offset)
+
+    @property
+    def may_overlap(self) -> bool:
+        reach = 1
+        for stride, size in sorted(zip(self.stride, self.shape, strict=True)):
+            if size > 1 and stride < reach:
+                return True
+            reach += stride * (size - 1)
+        return False
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,21 @@ class Overwrite:
 
 
 @dataclass(frozen=True)
+class AddInto:
+    """A copy of `total` with a multiple of `part` added to `view(total, *arguments)`."""
+
+    view: Any
+    arguments: tuple[Any, ...]
+
+    def __call__(self, total: Tensor, part: Tensor, scale: complex) -> Tensor:
+        return self.in_place(total.clone(), part, scale)
+
+    def in_place(self, total: Tensor, part: Tensor, scale: complex) -> Tensor:
+        self.view(total, *self.arguments).add_(part, alpha=scale)
+        return total
+
+
+@dataclass(frozen=True)
 class OutOfPlace:
     """A mutating operation run on copies: it returns those, then whatever else it makes."""
 
@@ -51,7 +76,7 @@ class OutOfPlace:
         arguments = list(args)
         for position in self.written:
             [arguments[position]] = substitute(Tensor, torch.clone, [args[position]])
-        copies = list(find(Tensor, (arguments[position] for position in self.written)))
+        copies = find(Tensor, (arguments[position] for position in self.written))
         results = find(Tensor, [self.op(*arguments, **kwargs)])
         return copies + [result for result in results if not any(result is copy for copy in copies)]
 
@@ -69,9 +94,14 @@ class SameDraw:
         before = generator.get_state()
         generator.set_state(self.state)
         try:
-            return self.op(*args, **kwargs)
+            # Draws fill memory in order, so they depend on the layout.
+            return self.op(*substitute(Tensor, Tensor.contiguous, args), **kwargs)
         finally:
             generator.set_state(before)
+
+
+def unwrapped(op: Any) -> Any:
+    return unwrapped(op.op) if isinstance(op, OutOfPlace | SameDraw | Guard) else op
 
 
 def default_generator(device: torch.device) -> torch.Generator:
@@ -118,3 +148,7 @@ def broadcast(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device
     if tensor.is_complex() and not dtype.is_complex:
         tensor = tensor.real
     return tensor.to(device, dtype).expand(shape)
+
+
+def unbroadcast(tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return tensor.sum_to_size(shape).to(dtype)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.solver import Solver
-from invfold.jacobian.space import Space, as_tensor, leaves, map_tensors, norm
+from invfold.jacobian.space import Space, as_tensor, leaves, map_tensors, norm, same_but_for_unit_axes
 from invfold.limits import whole_number
 
 
@@ -136,6 +136,11 @@ def _per_entry(name: str, given: Any, space: Space, target: str) -> Tensor:
             parts = [as_tensor(given)] * len(space.shapes)
         else:
             parts = leaves(map_tensors(lambda _, part: as_tensor(part), space.structure, given))
+        # A file gives (H, W) for what a model returns as (1, 1, H, W).
+        parts = [
+            part.reshape(shape) if same_but_for_unit_axes(part.shape, shape) else part
+            for part, shape in zip(parts, space.shapes, strict=True)
+        ]
         flat = [
             (part.abs() if part.is_complex() else part)
             .to(space.device, space.dtype)[..., None]

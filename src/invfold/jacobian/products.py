@@ -7,6 +7,7 @@ from torch import Tensor
 
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.program import Linear
+from invfold.krylov.basis import Operator
 
 
 class Products(Protocol):
@@ -14,7 +15,7 @@ class Products(Protocol):
 
     dtype: torch.dtype
 
-    def forward(self, z: Tensor, rough: bool = False) -> Tensor: ...
+    def forward(self, z: Tensor) -> Tensor: ...
     def backward(self, u: Tensor, rough: bool = False) -> Tensor: ...
 
 
@@ -22,9 +23,9 @@ class RecordProducts:
     def __init__(self, problem: Problem, linear: Linear, dtype: torch.dtype) -> None:
         self._problem, self._linear, self.dtype = problem, linear, dtype
 
-    def forward(self, z: Tensor, rough: bool = False) -> Tensor:
+    def forward(self, z: Tensor) -> Tensor:
         problem = self._problem
-        images = self._linear.jvp(problem.domain.split(problem.perturbation(z)), rough)
+        images = self._linear.jvp(problem.domain.split(problem.perturbation(z)))
         return problem.observed(problem.codomain.flatten(images)).to(problem.device, self.dtype)
 
     def backward(self, u: Tensor, rough: bool = False) -> Tensor:
@@ -39,8 +40,13 @@ class DenseProducts:
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
 
-    def forward(self, z: Tensor, rough: bool = False) -> Tensor:
+    def forward(self, z: Tensor) -> Tensor:
         return self.matrix @ z.to(self.matrix)
 
     def backward(self, u: Tensor, rough: bool = False) -> Tensor:
         return u.to(self.matrix) @ self.matrix
+
+
+def as_operator(problem: Problem, products: Products) -> Operator:
+    shape = (problem.output_size, problem.size)
+    return Operator(products.forward, products.backward, *shape, products.dtype, problem.device)

@@ -13,7 +13,7 @@ from invfold.jacobian.kernels import Kernels
 from invfold.jacobian.rules import Rules
 from invfold.jacobian.simplify import simplify
 from invfold.jacobian.solver import full_precision
-from invfold.jacobian.tape import Tape, Value
+from invfold.jacobian.tape import Tape, Value, building
 from invfold.limits import require_memory
 
 
@@ -33,7 +33,8 @@ class Program:
     """`example` is a point at which the tape holds."""
 
     def __init__(self, tape: Tape, example: Sequence[Tensor], rules: Rules) -> None:
-        self.tape = simplify(tape)
+        with building():
+            self.tape = simplify(tape)
         self.device = example[0].device
         self._example, self._rules, self._kernels = _as(example, tape.inputs), rules, Kernels()
         self._executors: dict[tuple[int, bool], Executor] = {}
@@ -48,7 +49,7 @@ class Program:
 
     @cached_property
     def derivative(self) -> Derivative:
-        with _plain(self.device):
+        with _plain(self.device), building():
             derivative = differentiate(self.tape, self._example, self._rules, self._kernels)
         remedy = "Audit a crop or fewer iterations, or use sample, which needs no derivative."
         require_memory(derivative.residual_bytes, self.device, "The solver's Jacobian", remedy)
@@ -58,7 +59,8 @@ class Program:
         """Run this program's tape, or one of its derivative's."""
         with _plain(self.device):
             if (key := (id(tape), rough)) not in self._executors:
-                self._executors[key] = Executor(self._kernels.lower(tape, rough))
+                with building():
+                    self._executors[key] = Executor(self._kernels.lower(tape, rough))
             return self._executors[key](*inputs)
 
 
@@ -68,8 +70,8 @@ class Linear:
     def __init__(self, program: Program, outputs: list[Tensor], residuals: list[Tensor]) -> None:
         self.outputs, self._program, self._residuals = outputs, program, residuals
 
-    def jvp(self, tangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
-        return self._apply(self._program.derivative.forward, tangents, rough)
+    def jvp(self, tangents: Sequence[Tensor]) -> list[Tensor]:
+        return self._apply(self._program.derivative.forward, tangents, False)
 
     def vjp(self, cotangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
         return self._apply(self._program.derivative.backward, cotangents, rough)

@@ -90,7 +90,7 @@ class Recorder:
 
         pure = self._pure(op, args)
         if kind.random:
-            device = next(find(Tensor, args)).device
+            device = find(Tensor, args)[0].device
             generator = kwargs.get("generator") or operations.default_generator(device)
             state = generator.get_state()
         result = op(*args, **kwargs)
@@ -100,7 +100,8 @@ class Recorder:
         if op is aten.copy_.default:
             memory.write(args[0], self._fit(read_args[0], args[0], args[1].device))
         else:
-            self._store(Node(pure, read_args, read_kwargs, []), result, written, kind.dynamic_shape)
+            call = Node(pure, read_args, read_kwargs, [])
+            self._store(call, result, written, kind.dynamic_shape and _sized_by_input(call))
         return result
 
     def opaque(self, op: Any, tensor: Tensor, result: Tensor) -> None:
@@ -116,7 +117,9 @@ class Recorder:
         memory = self._memory
         made = [tensor for tensor in find(Tensor, [result]) if not any(tensor is w for w in written)]
         if any(tensor.layout != torch.strided or tensor.is_quantized for tensor in made):
-            self._leave(operations.has_left_torch, [], {}, inexact=True)
+            self._leave(
+                operations.has_left_torch, [], {}, True, f"{_users_line()}, as a sparse or packed tensor"
+            )
             return
         if not written and not made:
             if result is not None:
@@ -155,6 +158,12 @@ class Recorder:
         if op in _PURE_TWINS and torch.result_type(args[0], args[:2][-1]) == args[0].dtype:
             return _PURE_TWINS[op]
         return OutOfPlace(op, kind.written)
+
+
+def _sized_by_input(call: Node) -> bool:
+    """Of the operations whose result's shape depends on values, indexing does so only through masks."""
+    masks = (value for value in call.inputs if value.dtype in (torch.bool, torch.uint8))
+    return call.op is not aten.index.Tensor or any(mask.constant is None for mask in masks)
 
 
 def _users_line() -> str:

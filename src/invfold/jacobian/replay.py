@@ -1,14 +1,15 @@
 """The solver at any point near y: from its verified record where that holds, and else from itself."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from invfold.errors import DerivativeError
-from invfold.jacobian.completeness import Probe, verify_record
+from invfold.errors import DerivativeError, InvfoldError
+from invfold.jacobian.completeness import Probe, probe_direction, require_repeatable, verify_record
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import Products, RecordProducts
 from invfold.jacobian.program import Program
@@ -18,6 +19,8 @@ from invfold.jacobian.tape import OtherPath, Tape
 
 # Guards that fail this much more often than they hold only waste time.
 _PATIENCE = 3
+# Among a million entries, one missing direction of ordinary gain is still 10 times this share of the change.
+_FAR, _AGREEMENT = 3e-2, 1e-4
 
 T = TypeVar("T")
 
@@ -28,7 +31,7 @@ class Replay:
     Attributes:
         program: The record, or None if it is of no use.
         fault: Why not.
-        probe: One value of the user's solver near y.
+        probe: One value of the user's solver near y, unless the program has been seen to match the solver.
         trusted: Whether the program stands in for the solver at finite distance.
     """
 
@@ -40,10 +43,11 @@ class Replay:
         self.trusted = False
         self._misses = 0
         try:
-            self.probe = verify_record(problem)
             self._adopt(problem.solver.first.tape)
+            if not self._agrees_far_away():
+                self.probe = verify_record(problem)
         except DerivativeError as fault:
-            self.fault = fault
+            self.program, self.fault, self.trusted = None, fault, False
 
     @cached_property
     def double(self) -> Program:
@@ -73,7 +77,7 @@ class Replay:
         linear = self._replayed(lambda program: program.linearize(point))
         if linear is not None:
             change = problem.difference(linear.outputs, self._base)
-        elif all(node.outputs for node in problem.solver.first.tape.nodes):
+        elif not problem.solver.first.tape.has_guards:
             change, linear = problem.solver_change(z), self.program.linearize(point)
         else:
             recording = problem.solver.record(point)
@@ -87,6 +91,16 @@ class Replay:
             self.trusted = False
             return False
         return True
+
+    def _agrees_far_away(self) -> bool:
+        """A replay that matches the solver at a distant point misses nothing. This is the cheap proof."""
+        problem = self.problem
+        z = _FAR * problem.scale * probe_direction(problem)
+        with suppress(InvfoldError):
+            if (outputs := self._replayed(lambda program: program(problem.solver_input(z)))) is not None:
+                change = problem.solver_change(z)
+                return norm(problem.difference(outputs, self._base) - change) < _AGREEMENT * norm(change)
+        return False
 
     def _replayed(self, action: Callable[[Program], T]) -> T | None:
         if self.program is None or not self.trusted or self._misses > _PATIENCE:
@@ -119,6 +133,7 @@ class Replay:
         self._noise = norm(self._base - problem.output)
         # NumPy can write into a tensor unseen, so after an escape only rounding is forgiven.
         if not self._noise <= (0.2 if half else 1e-4 if escapes else 1e-2) * norm(problem.output):
+            require_repeatable(problem)
             raise DerivativeError(
                 "The solver's record does not reproduce its output: it changes tensors outside torch, "
                 "or amplifies rounding errors until they show"

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from invfold.jacobian.executor import Executor
 from invfold.jacobian.external import LinearOperator
-from invfold.jacobian.operations import Overwrite, SameDraw
+from invfold.jacobian.operations import OutOfPlace, Overwrite, SameDraw, as_complex, as_real
 from invfold.jacobian.recorder import trace
 from invfold.jacobian.simplify import simplify, transposed_convolution
 from invfold.jacobian.space import is_inexact
@@ -22,6 +23,8 @@ _SHAPE_ONLY = {
     *(f"{name}{n}d" for name in ("avg_pool", "_adaptive_avg_pool", "grid_sampler_") for n in (2, 3)),
     *(f"{name}_pad{n}d" for name in ("reflection", "replication") for n in (1, 2, 3)),
 }
+# They only rearrange entries, so their inverse is their transpose.
+_INVERTIBLE: dict[Any, Any] = {torch.reshape: torch.reshape, as_real: as_complex, as_complex: as_real}
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,12 @@ class Rule:
     moved: Sequence[int]
 
 
+def _is_sparse(value: Value) -> bool:
+    return value.constant is not None and value.constant.layout != torch.strided
+
+
 def dense_inputs(node: Node) -> list[Value]:
-    return [v for v in node.inputs if v.constant is None or v.constant.layout == torch.strided]
+    return [value for value in node.inputs if not _is_sparse(value)]
 
 
 class Rules:
@@ -62,11 +69,12 @@ class Rules:
     def _remembered(
         self, find: Callable[..., Any], node: Node, samples: Sequence[Tensor], moving: Sequence[int]
     ) -> Any:
-        dense = set(dense_inputs(node))
-        arguments = node.arguments(lambda v: (v.shape, v.dtype) if v in dense else id(v))
+        arguments = node.arguments(lambda v: id(v) if _is_sparse(v) else (v.shape, v.dtype))
         # Equal wrappers of a user's operator, or of a random draw, need not do the same.
         op = id(node.op) if isinstance(node.op, SameDraw | LinearOperator) else node.op
-        key = (find, op, repr(arguments), tuple(moving))
+        # How many entries a mask selects shapes the rule.
+        counts = [int(s.sum()) for s in samples if s.dtype == torch.bool and "index" in str(op)]
+        key = (find, op, repr(arguments), *moving, None, *counts, *(output.shape for output in node.outputs))
         if key not in self._known:
             # The node is kept too, so that the ids in the key stay its own.
             self._known[key] = find(node, samples, moving), node
@@ -115,10 +123,18 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
         return _convolution_rule(node)
     if isinstance(node.op, Overwrite):
         return _overwrite_rule(node, moving, samples[0].device)
+    if node.op in _INVERTIBLE:
+        source, image = Value.like(node.args[0]), Value.like(node.outputs[0])
+        undo = Node(_INVERTIBLE[node.op], [image, list(source.shape)][: len(node.args)], {}, [source])
+        return Rule(_on_tangents(node, [0], [0]), Tape([Value.like(source), image], [undo], [source]), [0])
     count = len(samples)
     results = _run(node, _tracked(_copies(samples), moving))
     moved = [i for i, result in enumerate(results) if is_inexact(result.dtype) and result.requires_grad]
-    if not moved:
+    # A copy that autograd still takes for a copy was overwritten behind its back.
+    unseen = isinstance(node.op, OutOfPlace) and any(
+        results[i].grad_fn.name() == "CloneBackward0" for i in moved
+    )
+    if not moved or unseen:
         raise NotImplementedError("autograd does not differentiate it")
     name = getattr(getattr(node.op, "overloadpacket", None), "__name__", "")
     shape_only = name in _SHAPE_ONLY and list(moving) == [0]
@@ -136,7 +152,10 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
     if _is_linear(node, samples, moving, backward):
         forward = _on_tangents(node, moving, moved)
     else:
-        forward = _transpose(backward, samples, cotangents, [samples[i] for i in moving])
+        try:
+            forward = _transpose(backward, samples, cotangents, [samples[i] for i in moving])
+        except RuntimeError:
+            forward = _forward_mode(node, samples, moving, moved)
     return Rule(forward, backward, moved)
 
 
@@ -170,10 +189,22 @@ def _transpose(
     count, run = len(samples), Executor(backward, reuse=False)
 
     def push_forward(*inputs: Tensor) -> Any:
-        zeros = [u.new_zeros(()).expand(u.shape).requires_grad_() for u in cotangents]
-        return _pull_back(run(*inputs[:count], *zeros), zeros, inputs[count:])
+        ones = [u.new_ones(()).expand(u.shape).requires_grad_() for u in cotangents]
+        return _pull_back(run(*inputs[:count], *ones), ones, inputs[count:])
 
     return simplify(trace(push_forward, _copies([*samples, *tangents])))
+
+
+def _forward_mode(node: Node, samples: Sequence[Tensor], moving: Sequence[int], moved: Sequence[int]) -> Tape:
+    def push_forward(*inputs: Tensor) -> list[Tensor]:
+        duals = list(inputs[: len(samples)])
+        with forward_ad.dual_level():
+            for index, tangent in zip(moving, inputs[len(samples) :], strict=True):
+                duals[index] = forward_ad.make_dual(duals[index], tangent)
+            outputs = [forward_ad.unpack_dual(output) for output in _run(node, duals)]
+        return [torch.zeros_like(x) if v is None else v for x, v in (outputs[i] for i in moved)]
+
+    return simplify(trace(push_forward, _copies([*samples, *(samples[i] for i in moving)])))
 
 
 def _convolution_rule(node: Node) -> Rule:

@@ -1,23 +1,64 @@
-"""Rewrite a few operations into forms whose derivatives need no saved activation."""
+"""Drop steps that do nothing, and rewrite a few into forms whose derivatives need no saved activation."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from invfold.jacobian.operations import SameDraw, as_complex, as_real, reinterpret, unwrapped
 from invfold.jacobian.tape import Node, Tape, Value
 
 aten = torch.ops.aten
 
 
+_RESHAPES = {
+    *(torch.reshape, aten.unsqueeze.default, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
+    *(aten.alias.default, aten.clone.default),
+}
+# These only reshape, where they keep the number of entries.
+_SELECTIONS = {aten.slice.Tensor, aten.select.int, aten.expand.default}
+_INVERSES = {as_real: as_complex, as_complex: as_real, reinterpret: reinterpret}
+
+
 def simplify(tape: Tape) -> Tape:
     needed = {value for node in tape.nodes for value in node.inputs} | set(tape.outputs)
+    makers: dict[Value, Node] = {}
+    same: dict[Value, Value] = {}
     nodes: list[Node] = []
     for node in tape.nodes:
-        only_first = needed.isdisjoint(node.outputs[1:])
-        rewrite = _REWRITES.get(node.op) if only_first else None
-        nodes += (rewrite and rewrite(node)) or [node]
-    return Tape(tape.inputs, nodes, tape.outputs).pruned()
+        if not same.keys().isdisjoint(node.inputs):
+            node = Node(node.op, *node.arguments(lambda value: same.get(value, value)), node.outputs)
+        rewrite = _REWRITES.get(unwrapped(node.op) if isinstance(node.op, SameDraw) else node.op)
+        if rewrite and needed.isdisjoint(node.outputs[1:]):
+            nodes += rewrite(node) or [node]
+        elif node.op in _INVERSES or _only_reshapes(node):
+            source, [result] = node.args[0], node.outputs
+            op = node.op if node.op in _INVERSES else torch.reshape
+            undone = source in makers and makers[source].op is _INVERSES.get(op, op)
+            source = makers[source].args[0] if undone else source
+            if (source.shape, source.dtype) == (result.shape, result.dtype):
+                same[result] = source
+            else:
+                makers[result] = (
+                    node if op in _INVERSES else Node(op, [source, list(result.shape)], {}, [result])
+                )
+                nodes.append(makers[result])
+        else:
+            nodes.append(node)
+    return Tape(tape.inputs, nodes, [same.get(value, value) for value in tape.outputs]).pruned()
+
+
+def _only_reshapes(node: Node) -> bool:
+    if node.op in _SELECTIONS:
+        return node.args[0].shape.numel() == node.outputs[0].shape.numel()
+    if node.op is aten.permute.default:
+        shape = node.args[0].shape
+        moved = [axis % len(shape) for axis in node.args[1] if shape[axis] != 1]
+        return moved == sorted(moved)
+    if node.op in (aten.t.default, aten.transpose.int):
+        return sum(size != 1 for size in node.args[0].shape) < 2
+    return node.op in _RESHAPES
 
 
 def transposed_convolution(source: Value, weight: Value, settings: Sequence[Any], result: Value) -> Node:
@@ -52,6 +93,27 @@ def _frozen_batch_norm(node: Node) -> list[Node] | None:
     ]
 
 
+def _weighted_count(node: Node) -> list[Node] | None:
+    """Hand-made back-projectors use `bincount`, which has no derivative in torch."""
+    bins, weights = (*node.args, None)[:2]
+    return weights and [Node(_add_at, [bins, weights, node.outputs[0].shape[0]], {}, node.outputs)]
+
+
+def _add_at(bins: Tensor, weights: Tensor, count: int) -> Tensor:
+    return weights.new_zeros(count).index_add(0, bins.long(), weights)
+
+
+def _normal_draw(node: Node) -> list[Node]:
+    """Autograd takes a draw not to move with its mean and deviation. With the noise held fixed, it does."""
+    (mean, std), [result] = (*node.args, 1.0)[:2], node.outputs
+    zeros = torch.zeros(result.shape, dtype=result.dtype, device=node.op.device)
+    noise = Value.of(SameDraw(aten.normal.Tensor_float, node.op.device, node.op.state)(zeros, **node.kwargs))
+    return [
+        Node(aten.mul.Tensor, [noise, std], {}, [scaled := Value.like(result)]),
+        Node(aten.add.Tensor, [scaled, mean], {}, [result]),
+    ]
+
+
 def _sparse_product(node: Node) -> list[Node]:
     return [Node(aten.addmm.default, node.args, node.kwargs, node.outputs)]
 
@@ -60,5 +122,9 @@ _REWRITES = {
     aten.convolution_backward.default: _input_gradient,
     aten.native_batch_norm.default: _frozen_batch_norm,
     aten.cudnn_batch_norm.default: _frozen_batch_norm,
+    aten.bincount.default: _weighted_count,
+    **dict.fromkeys(
+        [aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor], _normal_draw
+    ),
     aten._sparse_addmm.default: _sparse_product,
 }

@@ -1,14 +1,15 @@
-"""The user's solver as a pure function: every call starts from the same state and noise, and leaves no trace."""
+"""The user's solver as a pure function: each call has the same state and noise, and leaves no trace."""
 
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.dispatch import Watch
@@ -16,7 +17,7 @@ from invfold.jacobian.operations import default_generator
 from invfold.jacobian.recorder import Recorder
 from invfold.jacobian.space import Space, is_inexact, leaves, map_tensors
 from invfold.jacobian.state import Snapshot, generator_state, same_generator_state
-from invfold.jacobian.tape import Tape
+from invfold.jacobian.tape import Tape, building
 from invfold.seeding import seeded
 
 _DEPENDS_ON_MODE = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd, nn.RReLU)
@@ -48,13 +49,15 @@ class Solver:
                 f"The solver is a {type(function).__name__}. Pass a callable from measurement to image."
             )
         self._function, self._y, self._seed = function, y, seed
-        self._drew = self._changed = False
+        self._drew = self._changed = self._needs_watch = False
         self._modules: list[nn.Module] = []
         self._structure: Any = None
         self.parts = _measurement(y)
         self.domain = Space(y)
         self.first = self._first_call()
         self.codomain = Space(self._structure)
+        # Without guards the operations never vary, so one clean call vouches for the rest.
+        self._needs_watch |= self.first.tape.has_guards
 
     def __call__(self, parts: Sequence[Tensor]) -> list[Tensor]:
         return self._checked(parts, record=False).outputs
@@ -64,7 +67,7 @@ class Solver:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        training = [module for module in self._modules if module.training]
+        training = [module for module in self._modules if getattr(module, "training", False)]
         layers = sorted(
             {type(module).__name__ for module in training if isinstance(module, _DEPENDS_ON_MODE)}
         )
@@ -130,7 +133,12 @@ class Solver:
         try:
             with seeded(self._seed), _eager(), full_precision(self.domain.device):
                 before = [generator_state(generator) for generator in generators]
-                with torch.set_grad_enabled(self._style.grad), watch.watching():
+                watching = watch.watching() if record or self._needs_watch else nullcontext()
+                with (
+                    torch.set_grad_enabled(self._style.grad),
+                    building() if record else nullcontext(),
+                    watching,
+                ):
                     result = self._function(argument)
                 after = map(generator_state, generators)
                 self._drew |= not all(map(same_generator_state, before, after))
@@ -144,6 +152,7 @@ class Solver:
         finally:
             overwrote = watch.undo()
             changed, drew = snapshot.restore()
+        self._needs_watch |= watch.was_needed
         self._changed |= changed or overwrote
         self._drew |= drew or watch.drew
         self._modules = snapshot.modules
@@ -214,9 +223,10 @@ def _raised(error: Exception, where: str, remedy: str) -> InvfoldError:
 
 @contextmanager
 def _eager() -> Iterator[None]:
-    """Compiled kernels would hide their operations. Nothing is compiled unless dynamo is loaded."""
+    """Compiled and fused kernels would hide their operations."""
     with ExitStack() as stack:
-        if "torch._dynamo" in sys.modules:
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        if "torch._dynamo" in sys.modules:  # Nothing is compiled otherwise, and it is slow to import.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.jit.optimized_execution(False))
         yield

@@ -49,16 +49,16 @@ class Snapshot:
                 waiting.extend(self._save(item))
 
     def restore(self) -> tuple[bool, bool]:
-        """Undo all changes. Returns whether there were any to objects, and to random generators."""
+        """Undo all changes. Returns whether any number had changed, and whether any generator had drawn."""
         changed = False
         for container, saved in self._containers:
             if not _same_items(container, saved):
-                changed = True
+                changed |= _matters(saved, container if isinstance(container, dict) else list(container))
                 container.clear()
                 (container.update if isinstance(container, dict | set) else container.extend)(saved)
         for get, put, saved in self._bindings:
             if get() is not saved:
-                changed = True
+                changed |= _matters(saved, get())
                 put(saved)
         for tensor, data, grad, requires_grad in self._tensors:
             if tensor.layout == torch.strided and not _same_memory(tensor, data):
@@ -180,6 +180,21 @@ def _same_items(container: Any, saved: Any) -> bool:
     if isinstance(container, dict):
         return container.keys() == saved.keys() and all(map(is_, container.values(), saved.values()))
     return all(map(is_, container, saved))
+
+
+def _matters(old: Any, new: Any) -> bool:
+    """Whether a change is worth telling. Libraries set flags, and rebind equal copies, on every call."""
+    if old is new or isinstance(new, bool | str):
+        return False
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(_matters(old.get(key), new[key]) for key in new)
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) != len(new) or any(map(_matters, old, new))
+    if isinstance(old, Tensor) and isinstance(new, Tensor) and old.layout == new.layout == torch.strided:
+        return old.shape != new.shape or not torch.equal(old.to(new), new)
+    return isinstance(new, Tensor | np.ndarray | list) or (
+        isinstance(new, int | float) and repr(old) != repr(new)
+    )
 
 
 def _same_memory(tensor: Tensor, data: Tensor) -> bool:

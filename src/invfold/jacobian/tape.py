@@ -1,6 +1,8 @@
 """A tape is a straight-line program of pure operations on tensors of fixed shapes."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,24 +33,29 @@ class Value:
         return self.shape.numel() * self.dtype.itemsize
 
 
-def find(kind: Any, items: Iterable[Any]) -> Iterator[Any]:
+_NESTS = (list, tuple)
+
+
+def find(kind: Any, items: Iterable[Any]) -> list[Any]:
     """The items of a kind among arguments or results, which nest only in lists and tuples."""
+    found = []
     for item in items:
         if isinstance(item, kind):
-            yield item
-        elif isinstance(item, list | tuple):
-            yield from find(kind, item)
+            found.append(item)
+        elif isinstance(item, _NESTS) and item and type(item[0]) is not int:
+            found += find(kind, item)
+    return found
 
 
 def substitute(kind: Any, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    return [
-        function(item)
-        if isinstance(item, kind)
-        else substitute(kind, function, item)
-        if isinstance(item, list | tuple)
-        else item
-        for item in items
-    ]
+    result = []
+    for item in items:
+        if isinstance(item, kind):
+            item = function(item)
+        elif isinstance(item, _NESTS) and item and type(item[0]) is not int:
+            item = substitute(kind, function, item)
+        result.append(item)
+    return result
 
 
 class Node:
@@ -60,20 +67,22 @@ class Node:
         self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: Sequence[Value]
     ) -> None:
         self.op, self.args, self.kwargs, self.outputs = op, args, kwargs, outputs
-        self.inputs: list[Value] = list(find(Value, (*args, *kwargs.values())))
+        self.inputs: list[Value] = find(Value, (*args, *kwargs.values()) if kwargs else args)
 
     def arguments(
         self, function: Callable[[Any], Any], kind: Any = Value
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments, with `function` applied to those of a kind."""
-        keywords = substitute(kind, function, self.kwargs.values()) if self.kwargs else ()
-        return substitute(kind, function, self.args), dict(zip(self.kwargs, keywords, strict=True))
+        args = substitute(kind, function, self.args)
+        if not self.kwargs:
+            return args, {}
+        return args, dict(zip(self.kwargs, substitute(kind, function, self.kwargs.values()), strict=True))
 
     def run(self, tensors: Iterable[Tensor]) -> list[Tensor]:
         """The outputs, given a tensor for each of `inputs`."""
         remaining = iter(tensors)
         args, kwargs = self.arguments(lambda _: next(remaining))
-        return list(find(Tensor, [self.op(*args, **kwargs)]))
+        return find(Tensor, [self.op(*args, **kwargs)])
 
     def copy(self, renamed: dict[Value, Value]) -> "Node":
         """This node on `renamed` inputs. Its outputs are new, and are added to `renamed`."""
@@ -81,6 +90,18 @@ class Node:
         outputs = [Value.like(output) for output in self.outputs]
         renamed.update(zip(self.outputs, outputs, strict=True))
         return Node(self.op, args, kwargs, outputs)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Pause the cycle collector. Tapes have no cycles, yet their many objects set it off again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class OtherPath(Exception):
@@ -116,10 +137,9 @@ class Tape:
                 dependent.append(node)
         return apart, dependent
 
-    def last_uses(self) -> dict[Value, int]:
-        """For each value, the index of the last node that touches it; past the end for outputs."""
-        last = {value: i for i, node in enumerate(self.nodes) for value in (*node.outputs, *node.inputs)}
-        return last | dict.fromkeys(self.outputs, len(self.nodes))
+    @property
+    def has_guards(self) -> bool:
+        return not all(node.outputs for node in self.nodes)
 
     def values(self) -> Iterator[Value]:
         yield from self.inputs

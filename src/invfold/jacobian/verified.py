@@ -1,6 +1,5 @@
 """Find Jacobian products that pass their checks, or refuse."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +9,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from invfold.errors import DerivativeError, InvfoldError, StabilityWarning
+from invfold.errors import DerivativeError
 from invfold.jacobian import check
 from invfold.jacobian.blackbox import LARGEST_BLACK_BOX, dense_jacobian
 from invfold.jacobian.check import Check
 from invfold.jacobian.completeness import probe_direction
+from invfold.jacobian.jumps import jump_notes
+from invfold.jacobian.operations import unwrapped
 from invfold.jacobian.products import DenseProducts, Products, RecordProducts
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm
@@ -26,7 +27,6 @@ _FOREIGN_TOLERANCE = 1e-3
 _ADJOINT_TOLERANCE = 2e-3
 # How far from a kink the Jacobian is taken, relative to |y|.
 _NUDGE = 1e-5
-JUMP_NOTE = "The solver jumps or bends sharply near y"
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Verified:
         image = products.forward(direction)
         self._verify_adjoint(direction, image)
         self.verify(direction, image, "a random direction", first=True)
-        self._look_for_jumps(direction, image)
+        self._check = replace(self._check, notes=jump_notes(replay, direction, image) + self._check.notes)
 
     @property
     def check(self) -> Check:
@@ -53,8 +53,8 @@ class Verified:
     def verify(self, direction: Tensor, image: Tensor, name: str, first: bool = False) -> None:
         """Raise DerivativeError unless `image` is the solver's slope along `direction`."""
         problem, probe = self.problem, self.replay.probe
-        # The first direction ties the record to the user's own solver. After that, the replay will do.
-        change = problem.solver_change if first else self.replay.change
+        # Once the replay has been tied to the user's own solver, it will do in its place.
+        change = problem.solver_change if first and probe is not None else self.replay.change
 
         def slope(step: float) -> Tensor:
             known = probe.change if first and probe is not None and probe.step == step else None
@@ -97,28 +97,6 @@ class Verified:
         if error > _ADJOINT_TOLERANCE:
             raise DerivativeError(f"J v and J^T u are not each other's transposes (off by {error:.1%})")
         self._check = replace(self._check, adjoint_error=error)
-
-    def _look_for_jumps(self, direction: Tensor, image: Tensor) -> None:
-        """A threshold or a quantiser has an exact, small Jacobian that would pass for stability."""
-        problem = self.problem
-        for snr_db in (50, 30):
-            radius = problem.scale * 10 ** (-snr_db / 20)
-            with suppress(InvfoldError):
-                gain = norm(problem.observed(self.replay.change(radius * direction))) / radius
-                rounding = 1e-5 * problem.output_norm / radius
-                if gain > 3 * norm(image) + rounding:
-                    note = (
-                        f"{JUMP_NOTE}: at {snr_db} dB it amplifies a random perturbation {gain:.3g} times, where "
-                        f"its Jacobian predicts {norm(image):.3g}. Judge it by sampling and the attack."
-                    )
-                    self._check = replace(self._check, notes=(note, *self._check.notes))
-                    return
-
-
-def warn_of_jumps(result: Check) -> None:
-    for note in result.notes:
-        if note.startswith(JUMP_NOTE):
-            warnings.warn(note, StabilityWarning, stacklevel=3)
 
 
 def with_jacobian(replay: Replay, use: Callable[[Verified], T]) -> T:
@@ -172,5 +150,5 @@ def _from_record(replay: Replay, dtype: torch.dtype, nudge: bool) -> Verified:
 
 def _is_foreign(replay: Replay) -> bool:
     assert replay.program is not None
-    ops = {getattr(node.op, "op", node.op) for node in replay.program.tape.nodes}
+    ops = {unwrapped(node.op) for node in replay.program.tape.nodes}
     return any(getattr(op, "namespace", "aten") not in ("aten", "prims") for op in ops)

@@ -15,10 +15,7 @@ Product = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Operator:
-    """A real matrix J, known by its products with flat vectors.
-
-    `rough_normal`, if given, is a quicker J^T J v that may be off by about 1%.
-    """
+    """A real matrix J, known by its products with flat vectors."""
 
     forward: Product
     backward: Product
@@ -26,7 +23,6 @@ class Operator:
     columns: int
     dtype: torch.dtype
     device: torch.device
-    rough_normal: Product | None = None
 
     def random(self, generator: torch.Generator) -> Tensor:
         return torch.randn(self.columns, generator=generator, dtype=self.dtype).to(self.device)
@@ -47,7 +43,7 @@ def length(vectors: Tensor) -> Tensor:
 
 
 def residual_scale(squares: Tensor, largest: Tensor | float, tol: float) -> Tensor:
-    """What a residual is measured against: sigma^2, or for a value that is zero to rounding, that rounding."""
+    """What residuals are relative to: sigma^2, with a floor for values that are zero to rounding."""
     return squares.clamp(min=largest * 100 * torch.finfo(torch.float64).eps / tol + 1e-300)
 
 

@@ -7,7 +7,7 @@ vector has on every direction, no such eigenvalue exists.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import torch
@@ -19,11 +19,9 @@ from invfold.krylov.basis import Basis, length
 def _lanczos(basis: Basis, start: Tensor) -> Iterator[tuple[Tensor, float, float]]:
     """Yield each vector with its diagonal and next off-diagonal entry. Only two vectors are stored."""
     operator, scale = basis.operator, basis.scale or 1
-    exact: Callable[[Tensor], Tensor] = lambda v: operator.backward(operator.forward(v) / scale) / scale
     previous, current, coupling = torch.zeros_like(start), start / length(start), 0.0
     while True:
-        rough = operator.rough_normal
-        image = exact(current) if rough is None else rough(current / scale) / scale
+        image = operator.backward(operator.forward(current) / scale) / scale
         basis.products += 1
         diagonal = (image @ current).item()
         following = basis.orthogonalized(image - diagonal * current - coupling * previous)

@@ -15,10 +15,11 @@ from torch import Tensor
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.limits import whole_number
+from invfold.progress import progress_bar
 from invfold.stability import radii
 from invfold.stability.manifold import choose_dim, values_needed, worst_coordinates
 from invfold.stability.results import Perturbation
-from invfold.stability.search import Found, confirmed, progress_bar, size_of, unit
+from invfold.stability.search import Found, confirmed, size_of, unit
 from invfold.stability.spectrum import Directions, find_directions
 
 # After each share of the steps, this share of the starts goes on.
@@ -123,5 +124,5 @@ def attack(
     [size], replay = radii.resolve(problem, request, [50]), Replay(problem)
     directions = find_directions(replay, values_needed(problem, None), 1e-3, None, progress)
     vectors = directions.right[: choose_dim(None, directions.spectrum.values)]
-    lead, _ = confirmed(replay, lambda: (worst_coordinates(replay, vectors, size, []) @ vectors, None))
+    lead, _ = confirmed(replay, lambda: (worst_coordinates(replay, vectors, size) @ vectors, None))
     return race(replay, directions, size, [lead], starts, steps, progress).result

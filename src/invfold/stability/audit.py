@@ -11,10 +11,10 @@ from torch import Tensor
 
 from invfold import __version__
 from invfold.errors import InvfoldError
+from invfold.jacobian.jumps import JUMP_NOTE
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
-from invfold.jacobian.space import leaves, norm
-from invfold.jacobian.verified import JUMP_NOTE
+from invfold.jacobian.space import leaves, norm, same_but_for_unit_axes
 from invfold.limits import whole_number
 from invfold.stability import radii
 from invfold.stability.attack import race
@@ -143,9 +143,9 @@ def _flat_truth(problem: Problem, truth: Any, quantity: Callable[[Any], Any] | N
     space = problem.codomain
     with torch.no_grad():
         parts = leaves(truth if quantity is None else quantity(truth))
-    squeezed = lambda shapes: [[n for n in shape if n != 1] for shape in shapes]
-    if squeezed(part.shape for part in parts) != squeezed(space.shapes):
-        shapes = [[tuple(shape) for shape in some] for some in ((part.shape for part in parts), space.shapes)]
+    shapes: list[Any] = [part.shape for part in parts]
+    if len(shapes) != len(space.shapes) or not all(map(same_but_for_unit_axes, shapes, space.shapes)):
+        shapes = [[tuple(shape) for shape in some] for some in (shapes, space.shapes)]
         raise InvfoldError(f"truth has shape {shapes[0]}, and the output {shapes[1]}. Give the same shape.")
     if any(part.is_complex() > dtype.is_complex for part, dtype in zip(parts, space.dtypes, strict=True)):
         raise InvfoldError("truth is complex, and the output is real. Pass truth.abs() or truth.real.")

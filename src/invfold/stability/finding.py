@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from invfold.jacobian.check import Check
-from invfold.jacobian.verified import JUMP_NOTE
+from invfold.jacobian.jumps import JUMP_NOTE
 from invfold.stability.results import Level
 
 # Finite changes exceed the linear prediction when they are this many decibels (a factor of 2) above it.
@@ -16,8 +16,9 @@ def state_finding(levels: Sequence[Level], check: Check, psnr_db: float | None) 
     attack, samples = level.attack, level.samples
     if attack.change:
         sentences = [
-            f"A perturbation of {_percent(attack.input_snr_db)} of the measurement ({level.snr_db:.0f} dB) can "
-            f"change the reconstruction by {_percent(attack.output_snr_db)} ({attack.output_snr_db:.1f} dB); "
+            f"A perturbation of {_percent(attack.input_snr_db)} of the measurement ({level.snr_db:.0f} dB) "
+            f"can change the reconstruction by {_percent(attack.output_snr_db)} "
+            f"({attack.output_snr_db:.1f} dB); "
             f"random noise of that size changed it by at most {_percent(samples.output_snr_db)}."
         ]
     else:
@@ -35,8 +36,8 @@ def state_finding(levels: Sequence[Level], check: Check, psnr_db: float | None) 
         worst = max(exceeding, key=lambda level: level.attack.gain)
         warnings = [
             f"{JUMP_NOTE}: finite changes exceed the linear prediction, so the spectrum understates its "
-            f"instability. At {worst.snr_db:.0f} dB it amplifies a perturbation {worst.attack.gain:.3g} times, "
-            f"where its Jacobian predicts {worst.manifold.spectrum.values[0]:.3g} at most."
+            f"instability. At {worst.snr_db:.0f} dB it amplifies a perturbation {worst.attack.gain:.3g} "
+            f"times, where its Jacobian predicts {worst.manifold.spectrum.values[0]:.3g} at most."
         ]
     return " ".join(warnings + sentences), bool(warnings)
 

@@ -1,20 +1,22 @@
 """`instability_manifold`: Algorithm 1 of Munier, Soubies and Weiss (2024)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from invfold.errors import InvfoldError
+from invfold.jacobian.jumps import warn_of_jumps
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm
-from invfold.jacobian.verified import warn_of_jumps
 from invfold.limits import whole_number
+from invfold.progress import progress_bar
 from invfold.stability import radii
 from invfold.stability.results import Manifold
-from invfold.stability.search import Found, confirmed, into_ball, progress_bar, size_of
+from invfold.stability.search import Found, confirmed, into_ball, size_of
 from invfold.stability.spectrum import Directions, count_within, find_directions
 
 Dimension = int | Literal["auto"] | None
@@ -46,6 +48,13 @@ def grid_size(grid: int) -> int:
     return int(grid)
 
 
+def grid_nodes(vectors: Tensor, radius: float, grid: int) -> tuple[Tensor, Tensor]:
+    """An axis, and the coordinates of a Cartesian grid on the first two of `vectors`."""
+    axis = (torch.arange(grid) - grid // 2).to(vectors) * (radius / (grid // 2))
+    plane = torch.cartesian_prod(axis, axis) if len(vectors) > 1 else axis[:, None]
+    return axis, torch.nn.functional.pad(plane, (0, len(vectors) - plane.shape[1]))
+
+
 def build_manifold(
     replay: Replay,
     directions: Directions,
@@ -57,12 +66,8 @@ def build_manifold(
 ) -> tuple[Manifold, Found]:
     """Algorithm 1, given the singular vectors V: evaluate S(y + V g) for each g of a grid."""
     problem, spectrum, vectors = replay.problem, directions.spectrum, directions.right[:dim]
-    axis = torch.linspace(-radius, radius, grid, dtype=vectors.dtype, device=vectors.device)
-    axis[grid // 2] = 0
+    axis, nodes = grid_nodes(vectors, radius, grid)
     shape = (grid,) * min(dim, 2)
-    nodes = torch.nn.functional.pad(
-        torch.cartesian_prod(*[axis] * len(shape)).view(-1, len(shape)), (0, dim - len(shape))
-    )
 
     def search() -> tuple[Tensor, Any]:
         keep = len(nodes) * problem.output.nbytes <= _KEPT_BYTES
@@ -110,32 +115,37 @@ def _evaluator(problem: Problem, vectors: Tensor) -> Callable[[Tensor], Any]:
 
 
 def worst_coordinates(
-    replay: Replay, vectors: Tensor, radius: float, known: list[tuple[float, Tensor]]
+    replay: Replay, vectors: Tensor, radius: float, known: Sequence[tuple[float, Tensor]] = ()
 ) -> Tensor:
-    """Maximise the change over the ball, by pattern search from the best point of a coarse cover."""
+    """Maximise the change over the ball, by pattern search from the best of the axes and diagonals.
+
+    `known` pairs changes with their coordinates. One that beats the result starts another search.
+    """
     problem, dim = replay.problem, len(vectors)
     identity = torch.eye(dim, dtype=vectors.dtype, device=vectors.device)
     axes = torch.cat([identity, -identity])
 
     def best_of(points: list[Tensor]) -> tuple[float, Tensor]:
         sizes = [size_of(problem, change) for _, change in replay.changes(g @ vectors for g in points)]
-        return max(zip(sizes, points, strict=True), key=lambda pair: pair[0])
+        return max(zip(sizes, points, strict=True), key=itemgetter(0))
 
-    diagonals = [(a + b) / 2**0.5 for i, a in enumerate(axes) for b in axes[:i] if (a @ b == 0 and dim <= 4)]
-    inside = [pair for pair in known if 0 < norm(pair[1]) <= radius]
-    size, best = max([best_of([radius * g for g in (*axes, *diagonals)]), *inside], key=lambda pair: pair[0])
-    step = radius / 4
-    while step > radius / 100:
-        # The first axis of this frame is radial, so that on the sphere the others run along it.
-        frame = torch.linalg.qr(torch.cat([best[:, None] / radius, identity], dim=1)).Q.T
-        moves = [into_ball(best + step * move, radius) for move in (*frame, *-frame)]
-        moves = [g for g in moves if norm(g - best) > step / 10 and g.any()]
-        found = best_of(moves) if moves else (size, best)
-        if found[0] > size * (1 + 1e-5):
-            size, best = found
-        else:
-            step /= 2
-    return best
+    def climb(size: float, best: Tensor) -> tuple[float, Tensor]:
+        step = radius / 4
+        while step > radius / 50:
+            # The first axis of this frame is radial, so that on the sphere the others run along it.
+            frame = torch.linalg.qr(torch.cat([best[:, None] / radius, identity], dim=1)).Q.T
+            moves = [into_ball(best + step * move, radius) for move in (*frame, *-frame)]
+            found = best_of([g for g in moves if norm(g - best) > step / 10 and g.any()] or [best])
+            if found[0] > size * (1 + 1e-5):
+                size, best = found
+            else:
+                step /= 2
+        return size, best
+
+    diagonals = [(a + b) / 2**0.5 for i, a in enumerate(axes) for b in axes[:i] if dim <= 4 and a @ b == 0]
+    size, best = climb(*best_of([radius * g for g in (*axes, *diagonals)]))
+    better = [pair for pair in known if pair[0] > size and 0 < norm(pair[1]) <= radius]
+    return climb(*max(better, key=itemgetter(0)))[1] if better else best
 
 
 def linear_radius(replay: Replay, directions: Directions) -> float:

@@ -10,9 +10,10 @@ from invfold.errors import InvfoldError
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.limits import whole_number
+from invfold.progress import progress_bar
 from invfold.stability import radii
 from invfold.stability.results import Samples
-from invfold.stability.search import Found, confirmed, progress_bar, size_of, unit
+from invfold.stability.search import Found, confirmed, size_of, unit
 
 Distribution = Literal["sphere", "gaussian"]
 

@@ -1,11 +1,10 @@
-"""What the searches for a worst perturbation share. They run on the replay; the user's solver has the last word."""
+"""Searches for a worst perturbation run on the replay, and the user's solver has the last word."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
@@ -21,11 +20,6 @@ class Found(NamedTuple):
 
     z: Tensor
     result: Perturbation
-
-
-def progress_bar(what: str, shown: bool, total: int | None = None) -> Any:
-    """Appears only on a terminal or in a notebook, and only once the work has taken a second."""
-    return tqdm(desc=what, total=total, disable=None if shown else True, leave=False, delay=1)
 
 
 def size_of(problem: Problem, change: Tensor) -> float:

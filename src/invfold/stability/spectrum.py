@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from invfold.errors import ConvergenceError, InvfoldError
+from invfold.jacobian.jumps import warn_of_jumps
 from invfold.jacobian.problem import Problem
-from invfold.jacobian.products import Products
+from invfold.jacobian.products import Products, as_operator
 from invfold.jacobian.replay import Replay
-from invfold.jacobian.verified import Verified, warn_of_jumps, with_jacobian
-from invfold.krylov.basis import Operator, Triplets
+from invfold.jacobian.verified import Verified, with_jacobian
+from invfold.krylov.basis import Triplets
 from invfold.krylov.largest import largest_triplets
 from invfold.limits import finite_number, whole_number
+from invfold.progress import progress_bar
 from invfold.stability.results import Spectrum
-from invfold.stability.search import progress_bar
 
 DEFAULT_COUNT = 5
 
@@ -27,12 +28,6 @@ class Directions(NamedTuple):
     right: Tensor
     left: Tensor
     black_box: Products | None
-
-
-def as_operator(problem: Problem, products: Products) -> Operator:
-    return Operator(
-        products.forward, products.backward, problem.output_size, problem.size, products.dtype, problem.device
-    )
 
 
 def count_within(problem: Problem, name: str, count: int | None, default: int) -> int:

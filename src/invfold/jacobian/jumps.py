@@ -1,0 +1,50 @@
+"""Notice thresholds and quantisers. Their exact Jacobian is small, and would pass for stability."""
+
+import warnings
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from invfold.errors import InvfoldError, StabilityWarning
+from invfold.jacobian.check import Check
+from invfold.jacobian.operations import unwrapped
+from invfold.jacobian.replay import Replay
+from invfold.jacobian.space import is_inexact, norm
+from invfold.jacobian.tape import Node
+
+JUMP_NOTE = "The solver jumps or bends sharply near y"
+
+_ROUNDINGS = {"round", "floor", "ceil", "trunc", "floor_divide", "bernoulli", "poisson", "binomial"}
+
+
+def jump_notes(replay: Replay, direction: Tensor, image: Tensor) -> tuple[str, ...]:
+    """A note if there is evidence of a jump. `image` is J times the unit `direction`."""
+    problem = replay.problem
+    for snr_db in (50, 30):
+        radius = problem.scale * 10 ** (-snr_db / 20)
+        with suppress(InvfoldError):
+            gain = norm(problem.observed(replay.change(radius * direction))) / radius
+            if gain > 3 * norm(image) + 1e-5 * problem.output_norm / radius:
+                return (
+                    f"{JUMP_NOTE}: at {snr_db} dB it amplifies a random perturbation {gain:.3g} times, "
+                    f"where its Jacobian predicts {norm(image):.3g}. Judge it by sampling and the attack.",
+                )
+    # Rounding that affects few directions is lost in a random one, but shows on the record.
+    if replay.program is not None and any(map(_rounds, replay.program.tape.pruned(guards=False).nodes)):
+        return (f"{JUMP_NOTE}: it rounds numbers that depend on y, and its Jacobian ignores those steps.",)
+    return ()
+
+
+def _rounds(node: Node) -> bool:
+    name = getattr(getattr(unwrapped(node.op), "overloadpacket", None), "__name__", "").rstrip("_")
+    if name == "_to_copy":
+        target = node.outputs[0].dtype
+        return node.inputs[0].dtype.is_floating_point and not is_inexact(target) and target != torch.bool
+    return name in _ROUNDINGS or "fake_quantize" in name or node.kwargs.get("rounding_mode") is not None
+
+
+def warn_of_jumps(check: Check) -> None:
+    for note in check.notes:
+        if note.startswith(JUMP_NOTE):
+            warnings.warn(note, StabilityWarning, stacklevel=4)
