@@ -46,7 +46,7 @@ def test_the_table_holds_the_closed_form_answers(tmp_path):
         )
         assert float(row["psnr_db"]) == pytest.approx(20 * math.log10((x.max() - x.min()) / 0.1), abs=0.01)
     assert [(s.solver, s.wins) for s in comparison.standings] == [("mild", 4), ("harsh", 0)]
-    assert "mild is less unstable" in comparison.finding and "from harsh" in comparison.finding
+    assert "mild is the least unstable" in comparison.finding and "from harsh" in comparison.finding
 
 
 def test_an_item_s_seed_is_its_own_and_repeats_its_audit(tmp_path):
@@ -71,7 +71,8 @@ def test_a_rerun_does_only_the_new_work(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"snr_db": 30}, "snr_db was 40 and is now 30"),
+        ({"snr_db": 30}, r"snr_db was \[40.0\] and is now \[30.0\]"),
+        ({"solvers": {"another": harsh}}, "other items or solvers"),
         ({"seed": 1}, "seed was 0"),
         ({"mask": GAINS > 1}, "mask was None"),
         ({"data": Y[:2].flip(0)}, "item '0' or its truth has changed"),

@@ -90,7 +90,7 @@ def test_a_failing_item_ends_in_an_error_after_the_rest_are_done(no_pages):
 def test_a_dataset_by_name_and_two_solvers_on_one_file(no_pages):
     printed = audit("my code/user.py:model", "my code/user.py:pairs", "--key=y", "--truth-key=x", "--ndim=4")
     assert "On 2 items" in printed and "median PSNR" in printed
-    assert "mild is less unstable" in audit(f"{FILE}:mild", f"{FILE}:harsh", "y.npy", "--overwrite")
+    assert "mild is the least unstable" in audit(f"{FILE}:mild", f"{FILE}:harsh", "y.npy", "--overwrite")
 
 
 @pytest.mark.parametrize(

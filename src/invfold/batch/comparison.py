@@ -86,7 +86,8 @@ class Comparison:
     @property
     def finding(self) -> str:
         """The result in a few plain sentences."""
-        failed = f"{len(self.failures)} of {len(self.records)} audits failed."
+        failing = " and ".join(dict.fromkeys(record.solver for record in self.failures))
+        failed = f"{len(self.failures)} of {len(self.records)} audits failed, in {failing}."
         if not self.standings:
             return f"{failed} No item is left to compare on."
         best, *others = self.standings
@@ -95,8 +96,8 @@ class Comparison:
         if others and others[0].median_db - best.median_db >= 0.05:
             against = " and ".join(f"{decibels(s.median_db)} for {s.solver}" for s in others)
             text = (
-                f"{scope}, {best.solver} is less unstable than the other{'s' * (len(others) > 1)}: the worst "
-                f"perturbation found grows by a median of {decibels(best.median_db)}, against {against}."
+                f"{scope}, {best.solver} is the least unstable: the worst perturbation found "
+                f"grows by a median of {decibels(best.median_db)}, against {against}."
             )
         else:
             alike = " and ".join(s.solver for s in self.standings if not s.median_db - best.median_db >= 0.05)

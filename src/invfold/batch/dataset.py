@@ -28,6 +28,7 @@ from invfold.batch.tasks import INTERRUPTED, Pair, Task, describe
 from invfold.errors import InvfoldError
 from invfold.limits import whole_number
 from invfold.stability.audit import audit
+from invfold.stability.radii import requested
 
 
 def audit_dataset(
@@ -131,7 +132,8 @@ def _complete(settings: dict[str, Any]) -> dict[str, Any]:
     defaults = {name: parameter.default for name, parameter in parameters.items() if name not in own}
     if unknown := sorted(settings.keys() - defaults.keys()):
         raise InvfoldError(f"There is no setting {unknown[0]!r}. Choose among {', '.join(defaults)}.")
-    return defaults | settings
+    snr_db, radius = requested(settings.get("snr_db"), settings.get("radius"), several=True)
+    return defaults | settings | {"snr_db": snr_db or None, "radius": radius or None}
 
 
 def _as_json(value: Any) -> Any:
@@ -159,6 +161,10 @@ def _resume(whole: Task, executor: Any) -> list[Pair]:
                     f"The item {item!r} or its truth has changed since the run in {whole.store.folder}. "
                     + AFRESH
                 )
+    # Without a finished item in common, nothing shows that this is the same run.
+    unproven: list[Any] = [name for name in whole.solvers if name not in finished] if finished else [None]
+    if any(map(whole.store.has_results, unproven)):
+        raise InvfoldError(f"{whole.store.folder} holds a run on other items or solvers. {AFRESH}")
     if finished:
         check = whole.part(list(finished.items())).changed_solver
         (outcome,) = [check()] if executor is None else run_tasks(executor, [check], lambda _: None)

@@ -116,7 +116,7 @@ def digest(value: Any) -> str:
         if isinstance(leaf, torch.Tensor | np.ndarray):
             values = np.ascontiguousarray(to_numpy(leaf) if isinstance(leaf, Tensor) else leaf)
             hashed.update(f"{values.dtype}{values.shape}".encode())
-            hashed.update(values)
+            hashed.update(values.data)
     return hashed.hexdigest()[:32]
 
 

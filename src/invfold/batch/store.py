@@ -37,7 +37,7 @@ class Store:
                 refuse_existing(self.folder / name, overwrite)
         elif (before := _read_json(manifest))["settings"] == settings and not overwrite:
             return
-        elif not overwrite and any(not self._load(p).error for p in self.folder.glob("records/*/[!.]*.json")):
+        elif not overwrite and self.has_results():
             changes = ", ".join(
                 f"{name} was {before['settings'].get(name)} and is now {settings.get(name)}"
                 for name in sorted(before["settings"] | settings)
@@ -51,6 +51,10 @@ class Store:
             for name in ("results.csv", "report.html"):
                 (self.folder / name).unlink(missing_ok=True)
         _write_json(manifest, {"settings": settings})
+
+    def has_results(self, solver: str | None = None) -> bool:
+        paths = self.folder.glob(f"records/{'*' if solver is None else _file_name(solver)}/[!.]*.json")
+        return any(not self._load(path).error for path in paths)
 
     def read(self, solver: str, item: str) -> Record | None:
         path = self._path("records", solver, item, ".json")

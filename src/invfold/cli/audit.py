@@ -72,7 +72,13 @@ def audit(
     from invfold.files.collection import names_many
 
     many = axis is not None or is_reference(measurement) or names_many(Path(measurement))
-    given = {"snr_db": snr_db and tuple(snr_db), "k": k, "count": count, "starts": starts, "steps": steps}
+    given: dict[str, Any] = {
+        "snr_db": snr_db or None,
+        "k": k,
+        "count": count,
+        "starts": starts,
+        "steps": steps,
+    }
     given |= {"grid": grid, "noise_std": noise_std and _number_or_array(noise_std)}
     if mask_key and not mask and many:
         raise InvfoldError("A data set has one mask. Name its file with --mask, or use --mask nonzero.")

@@ -9,16 +9,19 @@ from PIL import Image, ImageOps
 from invfold.errors import InvfoldError
 from invfold.files.stored import Stored, quantize
 
+_PNG_BIT_DEPTH = 24  # Its offset in the file.
+
 
 def _pixels(path: Path) -> np.ndarray:
     """Unsigned integers, (channels, height, width), without alpha."""
     with Image.open(path, formats=("PNG", "JPEG")) as image:
         grey, indexed = Image.getmodebase(image.mode) == "L", image.mode == "P"
-        if image.format == "PNG":
+        if image.format == "PNG" and (content := path.read_bytes())[_PNG_BIT_DEPTH] == 16:
             # Pillow would keep only 8 bits of a 16-bit colour.
-            pixels = imagecodecs.png_decode(path.read_bytes())
+            pixels = imagecodecs.png_decode(content)
         else:
-            pixels = np.asarray(ImageOps.exif_transpose(image).convert("L" if grey else "RGB"))
+            upright = image if image.format == "PNG" else ImageOps.exif_transpose(image)
+            pixels = np.asarray(upright.convert("LA" if grey else "RGBA"))
     planes = np.moveaxis(np.atleast_3d(pixels), -1, 0)
     if len(planes) < 3 or (indexed and (planes[:3] == planes[0]).all()):
         return planes[:1]

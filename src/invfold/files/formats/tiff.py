@@ -25,7 +25,7 @@ def _series(file: tifffile.TiffFile, key: str | None) -> tuple[list[tifffile.Tif
 def _refuse_truncated(file: tifffile.TiffFile) -> None:
     """tifffile only logs a broken chain of pages, and returns the stack up to the break."""
     handle, last = file.filehandle, file.pages[-1]
-    handle.seek(file.pages.next_page_offset)
+    handle.seek(file.pages.next_page_offset or 0)
     ends = handle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
     # Past 4 GB, ImageJ lists one page and says in its description how many follow.
     promised = (file.imagej_metadata or {}).get("images", 0) * last.nbytes if last.is_contiguous else 0
