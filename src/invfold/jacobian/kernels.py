@@ -1,4 +1,4 @@
-"""Quick kernels for the operations that dominate: convolutions and sparse products with fixed weights."""
+"""Quick kernels for the operation that dominates: convolution with fixed weights."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invfold.jacobian.tape import Node, Tape, Value
+from invfold.jacobian.tape import Node, Tape
 
 aten = torch.ops.aten
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_MATRIX_PRODUCTS = (aten.mm.default, aten.mv.default, aten.addmm.default)
 # With fewer channels, the casts cost more than bfloat16 saves.
 _FEWEST_BF16_CHANNELS = 32
 
@@ -77,16 +76,4 @@ class Kernels:
             if key not in self._prepared:
                 self._prepared[key] = Convolution(weight.constant, settings, x.shape, rough)
             return Node(self._prepared[key], [x, bias], {}, node.outputs)
-        if node.op in _MATRIX_PRODUCTS:
-            return Node(node.op, *node.arguments(self._by_rows), node.outputs)
         return node
-
-    def _by_rows(self, value: Value) -> Value:
-        """Torch converts other sparse layouts anew for every product."""
-        matrix = value.constant
-        if matrix is None or matrix.layout in (torch.strided, torch.sparse_csr):
-            return value
-        if value not in self._prepared:
-            blocks = matrix.layout in (torch.sparse_bsr, torch.sparse_bsc)
-            self._prepared[value] = Value.of((matrix.to_sparse_coo() if blocks else matrix).to_sparse_csr())
-        return self._prepared[value]

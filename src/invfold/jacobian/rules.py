@@ -41,6 +41,10 @@ class Rule:
     backward: Tape
     moved: Sequence[int]
 
+    @property
+    def has_guards(self) -> bool:
+        return self.forward.has_guards or self.backward.has_guards
+
 
 def _is_sparse(value: Value) -> bool:
     return value.constant is not None and value.constant.layout != torch.strided
@@ -72,13 +76,15 @@ class Rules:
         arguments = node.arguments(lambda v: id(v) if _is_sparse(v) else (v.shape, v.dtype))
         # Equal wrappers of a user's operator, or of a random draw, need not do the same.
         op = id(node.op) if isinstance(node.op, SameDraw | LinearOperator) else node.op
-        # How many entries a mask selects shapes the rule.
-        counts = [int(s.sum()) for s in samples if s.dtype == torch.bool and "index" in str(op)]
-        key = (find, op, repr(arguments), *moving, None, *counts, *(output.shape for output in node.outputs))
-        if key not in self._known:
+        key = (find, op, repr(arguments), *moving, None, *(output.shape for output in node.outputs))
+        if key in self._known:
+            return self._known[key][0]
+        found = find(node, samples, moving)
+        # A rule with guards holds only for these samples.
+        if not found.has_guards:
             # The node is kept too, so that the ids in the key stay its own.
-            self._known[key] = find(node, samples, moving), node
-        return self._known[key][0]
+            self._known[key] = found, node
+        return found
 
 
 def _run(node: Node, dense: Sequence[Tensor]) -> list[Tensor]:
@@ -148,7 +154,7 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
         return _pull_back([outputs[i] for i in moved], [tracked[i] for i in moving], inputs[count:])
 
     cotangents = [results[i] for i in moved]
-    backward = simplify(trace(pull_back, _copies([*samples, *cotangents])))
+    backward = _trace_linear(pull_back, samples, cotangents)
     if _is_linear(node, samples, moving, backward):
         forward = _on_tangents(node, moving, moved)
     else:
@@ -157,6 +163,13 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
         except RuntimeError:
             forward = _forward_mode(node, samples, moving, moved)
     return Rule(forward, backward, moved)
+
+
+def _trace_linear(function: Callable[..., Any], samples: Sequence[Tensor], vectors: Sequence[Tensor]) -> Tape:
+    """Record a function that is linear in `vectors`. Guards on those can only be assertions, and go."""
+    tape = trace(function, _copies([*samples, *map(torch.zeros_like, vectors)]))
+    fixed, linear = tape.partition(tape.inputs[len(samples) :])
+    return simplify(Tape(tape.inputs, fixed + [node for node in linear if node.outputs], tape.outputs))
 
 
 def _is_linear(node: Node, samples: Sequence[Tensor], moving: Sequence[int], backward: Tape) -> bool:
@@ -192,7 +205,7 @@ def _transpose(
         ones = [u.new_ones(()).expand(u.shape).requires_grad_() for u in cotangents]
         return _pull_back(run(*inputs[:count], *ones), ones, inputs[count:])
 
-    return simplify(trace(push_forward, _copies([*samples, *tangents])))
+    return _trace_linear(push_forward, samples, tangents)
 
 
 def _forward_mode(node: Node, samples: Sequence[Tensor], moving: Sequence[int], moved: Sequence[int]) -> Tape:
@@ -204,7 +217,7 @@ def _forward_mode(node: Node, samples: Sequence[Tensor], moving: Sequence[int], 
             outputs = [forward_ad.unpack_dual(output) for output in _run(node, duals)]
         return [torch.zeros_like(x) if v is None else v for x, v in (outputs[i] for i in moved)]
 
-    return simplify(trace(push_forward, _copies([*samples, *(samples[i] for i in moving)])))
+    return _trace_linear(push_forward, samples, [samples[i] for i in moving])
 
 
 def _convolution_rule(node: Node) -> Rule:

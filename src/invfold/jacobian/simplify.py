@@ -18,6 +18,7 @@ _RESHAPES = {
 }
 # These only reshape, where they keep the number of entries.
 _SELECTIONS = {aten.slice.Tensor, aten.select.int, aten.expand.default}
+_SLOW_LAYOUTS = (torch.sparse_coo, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _INVERSES = {as_real: as_complex, as_complex: as_real, reinterpret: reinterpret}
 
 
@@ -27,6 +28,9 @@ def simplify(tape: Tape) -> Tape:
     same: dict[Value, Value] = {}
     nodes: list[Node] = []
     for node in tape.nodes:
+        for value in node.inputs:
+            if value.constant is not None and value.constant.layout in _SLOW_LAYOUTS and value not in same:
+                same[value] = _by_rows(value.constant)
         if not same.keys().isdisjoint(node.inputs):
             node = Node(node.op, *node.arguments(lambda value: same.get(value, value)), node.outputs)
         rewrite = _REWRITES.get(unwrapped(node.op) if isinstance(node.op, SameDraw) else node.op)
@@ -47,6 +51,11 @@ def simplify(tape: Tape) -> Tape:
         else:
             nodes.append(node)
     return Tape(tape.inputs, nodes, [same.get(value, value) for value in tape.outputs]).pruned()
+
+
+def _by_rows(matrix: Tensor) -> Value:
+    """Torch converts other sparse matrices to this layout anew for every product."""
+    return Value.of(matrix.to_sparse_coo().to_sparse_csr() if matrix.ndim == 2 else matrix)
 
 
 def _only_reshapes(node: Node) -> bool:
@@ -114,6 +123,15 @@ def _normal_draw(node: Node) -> list[Node]:
     ]
 
 
+def _mixed_where(node: Node) -> list[Node] | None:
+    """Autograd fails on a choice between a real and a complex tensor."""
+    (condition, *choices), [result] = node.args, node.outputs
+    if all(choice.dtype.is_complex == result.dtype.is_complex for choice in choices):
+        return None
+    casts = [Node(Tensor.to, [c, result.dtype], {}, [Value(c.shape, result.dtype)]) for c in choices]
+    return [*casts, Node(node.op, [condition, *(cast.outputs[0] for cast in casts)], {}, [result])]
+
+
 def _sparse_product(node: Node) -> list[Node]:
     return [Node(aten.addmm.default, node.args, node.kwargs, node.outputs)]
 
@@ -126,5 +144,6 @@ _REWRITES = {
     **dict.fromkeys(
         [aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor], _normal_draw
     ),
+    aten.where.self: _mixed_where,
     aten._sparse_addmm.default: _sparse_product,
 }

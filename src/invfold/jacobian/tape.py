@@ -104,7 +104,7 @@ def building() -> Iterator[None]:
             gc.enable()
 
 
-class OtherPath(Exception):
+class OtherPath(RuntimeError):
     """At this input, the solver would not do what the tape holds."""
 
 

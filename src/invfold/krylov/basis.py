@@ -12,6 +12,8 @@ from invfold.errors import DerivativeError
 
 Product = Callable[[Tensor], Tensor]
 
+_LARGEST_MISMATCH = 5e-3
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -87,6 +89,10 @@ class Basis:
         column = (self._images[: self.size] @ image).to("cpu", torch.float64)
         if not math.isfinite(column[new] + length(normal).item()):
             raise DerivativeError("A Jacobian product overflows or is NaN")
+        # <J v_i, J v> = <v_i, J^T J v> is a free adjoint test, along the very directions that matter.
+        mismatch = ((self._vectors[: self.size] @ normal).to(column) - column).abs().max()
+        if mismatch > _LARGEST_MISMATCH * max(column[new], self._projection.diagonal().max()):
+            raise DerivativeError("J v and J^T u are not each other's transposes")
         self._projection[new, : self.size] = self._projection[: self.size, new] = column
         return True
 
