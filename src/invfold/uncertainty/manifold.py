@@ -9,11 +9,12 @@ from torch import Tensor
 
 from invfold.errors import ConvergenceError, DerivativeError, InvfoldError
 from invfold.jacobian.check import Check
+from invfold.jacobian.jumps import JUMP_NOTE
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import as_operator
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import leaves, norm
-from invfold.jacobian.verified import JUMP_NOTE, Verified, with_jacobian
+from invfold.jacobian.verified import Verified, with_jacobian
 from invfold.krylov.basis import Product
 from invfold.krylov.dense import dense_matrix
 from invfold.krylov.smallest import Smallest, smallest_triplets
@@ -122,7 +123,7 @@ def _refuse_impossible(problem: Problem, dim: int, radius: float, steps: int) ->
         raise InvfoldError(f"dim is {dim}, but x has only {problem.size} real entries. Lower dim.")
     if (count := (2 * steps + 1) ** dim) > _MOST_POINTS:
         raise InvfoldError(
-            f"With dim {dim} and steps {steps}, the grid has over {_MOST_POINTS:,} points. Lower dim or steps."
+            f"dim {dim} and steps {steps} make over {_MOST_POINTS:,} points. Lower dim or steps."
         )
     require_memory(32 * count * problem.size, problem.device, "The manifold", "Lower dim or steps.")
     if radius < (least := 10 * epsilon_of(problem) * problem.output_norm):
@@ -209,8 +210,8 @@ def _result(
     if start.matrix is not None:
         flat = torch.stack([domain.flatten(parts) for parts in zip(*signals, strict=True)])
         parameters, combinations = describe_parameters(problem, start.matrix, start.precision, flat, radius)
-    # The note on jumps is about the radii of an audit. Here, a jump shows as a curve that stalls.
-    notes = tuple(wording.reworded(note) for note in start.check.notes if not note.startswith(JUMP_NOTE))
+    # Curvature at the radii of an audit is no news here.
+    notes = tuple(wording.reworded(note) for note in start.check.notes if f"{JUMP_NOTE}: at" not in note)
     dim = len(smallest.values)
     return UncertaintyManifold(
         finding=wording.finding(

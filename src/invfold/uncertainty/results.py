@@ -60,7 +60,7 @@ class UncertaintyManifold:
         check: The evidence that J is right.
         parameters: Each entry's range, if x has at most 64 real entries; else empty.
         unidentifiable: For such models, the changes that leave Phi the same to first order, each as
-            weights by name. {"a": 1, "b": -1.5} says that raising a by t and lowering b by 1.5 t is invisible.
+            weights by name. {"a": 1, "b": -1.5} means: raise a by t, and lower b by 1.5 t.
     """
 
     finding: str

@@ -1,4 +1,4 @@
-"""Say what was found, and put the Jacobian layer's sentences on "the solver" and "y" in this method's terms."""
+"""Say what was found, and reword what the Jacobian layer says of "the solver" and "y"."""
 
 import re
 from collections.abc import Iterator
