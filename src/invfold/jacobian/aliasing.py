@@ -162,7 +162,7 @@ class Memory:
         name: Any = (layout, tensor.layout, tensor.shape, *_index_key(tensor)) if sparse else layout
         if name not in contents.views:
             with torch.inference_mode(False), torch.no_grad():
-                borrow = sparse or (borrow and not tensor.is_inference())
+                borrow = (sparse or borrow) and not tensor.is_inference()
                 value = contents.views[name] = Value.of(tensor.detach() if borrow else _copy(tensor))
             if borrow:
                 self._borrowed.setdefault(key, []).append(value)
@@ -185,6 +185,8 @@ def _index_key(sparse: Tensor) -> tuple[Any, ...]:
 
 def _copy(tensor: Tensor) -> Tensor:
     """A copy that does not fill out expanded axes."""
+    if tensor.layout != torch.strided:
+        return tensor.clone()
     compact = tensor.detach()
     for axis, stride in enumerate(tensor.stride()):
         if stride == 0 and tensor.shape[axis] > 1:

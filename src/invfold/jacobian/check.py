@@ -53,6 +53,7 @@ def difference_errors(
             continue
         if relative_error(ahead, behind) <= _LARGEST_ASYMMETRY:
             yield relative_error((ahead + behind) / 2, product), step
+        yield relative_error(behind, product), step
 
 
 def first_within(errors: Iterable[tuple[float, float]], tolerance: float) -> tuple[float, float]:

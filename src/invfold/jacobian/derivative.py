@@ -14,7 +14,7 @@ from torch import Tensor
 
 from invfold.errors import DerivativeError, InvfoldError
 from invfold.jacobian import operations
-from invfold.jacobian.kernels import Kernels, nonzero_bytes
+from invfold.jacobian.kernels import Kernels, not_negative
 from invfold.jacobian.rules import Rules, decomposition, dense_inputs
 from invfold.jacobian.space import is_inexact
 from invfold.jacobian.sums import Term, collect, evaluate
@@ -30,6 +30,8 @@ _SIGNS = {
 }
 
 _DISCARDING = ("where", "masked", "nan", "index", "fmax", "fmin")
+# Constant between jumps, though autograd has another rule for them, or none.
+_FLAT = ("fake_quantize", "histc", "histogram", "floor_divide")
 _PARTS = {aten.slice.Tensor: aten.slice.Tensor, aten.select.int: torch.select}
 
 Cotangents = dict[Value, list[Term]]
@@ -61,9 +63,9 @@ class _Differentiator:
         self._inputs = [Value.like(value) for value in tape.inputs]
         self._tangents = {x: [Term(v)] for x, v in zip(tape.inputs, self._inputs, strict=True)}
         self._samples = dict(zip(tape.inputs, point, strict=True))
-        self._wanted = {value for node in tape.pruned(guards=False).nodes for value in node.outputs}
+        self._wanted = {*tape.outputs, *(x for node in tape.pruned(guards=False).nodes for x in node.inputs)}
         self._uses: Counter[Value] = Counter(tape.outputs)
-        names = {str(op) for op in {operations.unwrapped(node.op) for node in tape.nodes}}
+        names = {operations.name_of(node.op) for node in tape.nodes}
         # Only then can a factor be NaN under a finite output, as in where(x > 0, x * log(x), 0).
         self._discards = any(word in name for name in names for word in _DISCARDING)
         self._visit_all(tape.nodes)
@@ -111,7 +113,7 @@ class _Differentiator:
         if node.op is operations.reinterpret and results and not is_inexact(dense[0].dtype):
             raise DerivativeError("The solver builds real numbers from their bits, which has no derivative")
         self._prepare.append(node)
-        if moving and results:
+        if moving and results and not any(word in operations.name_of(node.op) for word in _FLAT):
             samples = [self._sample(value) for value in dense]
             try:
                 if node.op in _PARTS or (isinstance(node.op, operations.Window) and not node.op.may_overlap):
@@ -144,6 +146,10 @@ class _Differentiator:
 
     def _general(self, node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> None:
         rule, dense = self._rules.rule(node, samples, moving), dense_inputs(node)
+        unmoved = (x for i, x in enumerate(node.outputs) if i not in rule.moved and is_inexact(x.dtype))
+        # The backward steps of normalisations allow for their saved statistics. Those of solvers do not.
+        if "norm" not in operations.name_of(node.op) and not self._wanted.isdisjoint(unmoved):
+            raise NotImplementedError("autograd does not differentiate all of its results")
         # A lone real factor commutes with any linear map.
         tangents = [self._tangent(dense[i], exact=len(moving) > 1) for i in moving]
         sources = [tangent.source for tangent in tangents]
@@ -235,7 +241,7 @@ class _Differentiator:
             return [self._times(a, b), self._times(b, a)] if isinstance(b, Value) else [Term(a, b)]
         if op in (aten.div.Tensor, aten.div.Scalar):
             if not isinstance(b, Value):
-                return [Term(a, 1 / b)]
+                return [Term(a, 1 / b if b else 0)]
             inverse = self._finite(
                 self._fixed(aten.reciprocal.default, [b], Value(b.shape, _quotient(b, result)))
             )
@@ -245,8 +251,12 @@ class _Differentiator:
                     Term(b, -1, self._finite(self._fixed(aten.mul.Tensor, [result, inverse], result)))
                 )
             return slopes
+        # At a kink autograd takes the slope 0, which would hide an unstable side. These take the other.
         if op is aten.relu.default:
-            return [Term(a, 1, self._fixed(nonzero_bytes, [result], Value(result.shape, torch.uint8)))]
+            self._prepare.insert(-1, Node(not_negative, [a], {}, [mask := Value(a.shape, torch.uint8)]))
+            return [Term(a, 1, mask)]
+        if op is aten.abs.default:
+            return [Term(a, 1, self._fixed(_side, [a], a))]
         if op is aten.lerp.Scalar:
             return [Term(a, 1 - node.args[2]), Term(b, node.args[2])]
         return [Term(a, -1)] if op is aten.neg.default else None
@@ -347,6 +357,10 @@ class _Differentiator:
 
 def _joined(one: Value, other: Value) -> Value:
     return Value(torch.broadcast_shapes(one.shape, other.shape), torch.promote_types(one.dtype, other.dtype))
+
+
+def _side(tensor: Tensor) -> Tensor:
+    return tensor.new_ones(()).copysign(tensor)
 
 
 def _quotient(divisor: Value, result: Value) -> torch.dtype:

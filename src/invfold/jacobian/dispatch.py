@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from invfold.jacobian.aliasing import storage_key
 from invfold.jacobian.tape import find
 
+_LAZY_KEYS = [getattr(torch._C.DispatchKey, name) for name in ("Conjugate", "Negative", "ZeroTensor")]
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__reduce_ex__"}
 
 
@@ -75,6 +76,8 @@ class Listener(Protocol):
 class Watch(TorchDispatchMode):
     """Keeps a copy of each older tensor that the call overwrites, and tells a listener of every step."""
 
+    supports_higher_order_operators = True
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Nothing is compiled during a call, and the default would spend seconds on imports.
@@ -88,7 +91,23 @@ class Watch(TorchDispatchMode):
         self._generators: dict[int, tuple[torch.Generator, Tensor]] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # Torch turns lazy conjugation off in here, but kernels such as pinv rely on it inside.
+        conjugate, negative, zero = (torch._C._SetExcludeDispatchKeyGuard(key, False) for key in _LAZY_KEYS)
+        with conjugate, negative, zero:
+            if isinstance(func, torch._ops.HigherOrderOperator):
+                return self._control_flow(func, args, kwargs or {})
+            return self._operation(func, args, kwargs or {})
+
+    def _control_flow(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if func.name() == "cond":
+            with self:
+                return (args[1] if args[0] else args[2])(*args[3])
+        if self.listener is not None:
+            for tensor in find(Tensor, args):
+                self.listener.escape(tensor)
+        return func(*args, **kwargs)
+
+    def _operation(self, func: Any, args: Any, kwargs: Any) -> Any:
         kind = traits(func)
         if kind.composite:  # Only under inference_mode, which skips the level that splits these up.
             with self:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invfold.jacobian.kernels import Convolution, nonzero_bytes
+from invfold.jacobian.kernels import Convolution, not_negative
 from invfold.jacobian.operations import AddInto, Overwrite
 from invfold.jacobian.tape import Node, Tape, Value, find
 
@@ -71,7 +71,7 @@ class Executor:
                 if reuse and type(args[0]) is Value and args[0] in private and args[0] in dying:
                     op = _in_place(node) or op
                 private.update(node.outputs)
-            elif op is not nonzero_bytes:
+            elif op is not not_negative:
                 private.difference_update(node.inputs)
             if len(node.inputs) != [*map(type, args)].count(Value):  # Some are in lists or keywords.
                 op, args = _gathering(op, node), node.inputs

@@ -30,6 +30,10 @@ class LinearOperator:
 
     def __call__(self, x: Tensor) -> Tensor:
         """A x."""
+        if not isinstance(x, Tensor):
+            raise InvfoldError(
+                f"The operator got a {type(x).__name__}. Pass a tensor, so that it is recorded."
+            )
         return _Apply.apply(x, self)
 
     @property
@@ -97,4 +101,6 @@ def linear_operator(forward: Function, adjoint: Function) -> LinearOperator:
         forward: x -> A x, on NumPy arrays.
         adjoint: y -> A^T y (the conjugate transpose, if complex), on NumPy arrays.
     """
+    if not (callable(forward) and callable(adjoint)):
+        raise InvfoldError("linear_operator takes two functions. For a matrix M, pass M.dot and M.T.dot.")
     return LinearOperator(forward, adjoint)

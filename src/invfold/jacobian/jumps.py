@@ -8,7 +8,7 @@ from torch import Tensor
 
 from invfold.errors import InvfoldError, StabilityWarning
 from invfold.jacobian.check import Check
-from invfold.jacobian.operations import unwrapped
+from invfold.jacobian.operations import name_of
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import is_inexact, norm
 from invfold.jacobian.tape import Node
@@ -21,8 +21,10 @@ _ROUNDINGS = {"round", "floor", "ceil", "trunc", "floor_divide", "bernoulli", "p
 def jump_notes(replay: Replay, direction: Tensor, image: Tensor) -> tuple[str, ...]:
     """A note if there is evidence of a jump. `image` is J times the unit `direction`."""
     problem = replay.problem
-    for snr_db in (50, 30):
+    for snr_db in (50, 30, 80):
         radius = problem.scale * 10 ** (-snr_db / 20)
+        if radius < 3 * problem.rounding * problem.scale:
+            continue
         with suppress(InvfoldError):
             gain = norm(problem.observed(replay.change(radius * direction))) / radius
             if gain > 3 * norm(image) + 1e-5 * problem.output_norm / radius:
@@ -37,7 +39,7 @@ def jump_notes(replay: Replay, direction: Tensor, image: Tensor) -> tuple[str, .
 
 
 def _rounds(node: Node) -> bool:
-    name = getattr(getattr(unwrapped(node.op), "overloadpacket", None), "__name__", "").rstrip("_")
+    name = name_of(node.op).rstrip("_")
     if name == "_to_copy":
         target = node.outputs[0].dtype
         return node.inputs[0].dtype.is_floating_point and not is_inexact(target) and target != torch.bool

@@ -16,9 +16,10 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _FEWEST_BF16_CHANNELS = 32
 
 
-def nonzero_bytes(tensor: Tensor) -> Tensor:
+def not_negative(tensor: Tensor) -> Tensor:
     """A mask of one byte an entry. Multiplying by uint8 is vectorised, unlike by bool or `where`."""
-    return tensor.bool().view(torch.uint8)
+    # So are these two steps, unlike a comparison that writes bytes.
+    return torch.ge(tensor, 0, out=torch.empty_like(tensor)).bool().view(torch.uint8)
 
 
 @cache

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.jumps import warn_of_jumps
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import Space, leaves
@@ -36,6 +37,7 @@ class Jacobian:
         return _apply(self._products.backward, u, self._problem.codomain, self._problem.domain)
 
 
+@entry_point
 def _apply(product: Callable[[Tensor], Tensor], vector: Any, source: Space, target: Space) -> Any:
     parts = leaves(vector)
     fits = [part.shape for part in parts] == source.shapes
@@ -49,7 +51,7 @@ def _apply(product: Callable[[Tensor], Tensor], vector: Any, source: Space, targ
     return target.unflatten(product(source.flatten(parts)).to(target.device, target.dtype, copy=True))
 
 
-@torch.inference_mode(False)
+@entry_point
 def linearize(solver: Callable[[Any], Any], y: Any, *, seed: int = 0) -> Jacobian:
     """Record `solver` at `y` once, for exact J v and J^T u at about one forward pass each.
 

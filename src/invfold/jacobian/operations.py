@@ -104,6 +104,11 @@ def unwrapped(op: Any) -> Any:
     return unwrapped(op.op) if isinstance(op, OutOfPlace | SameDraw | Guard) else op
 
 
+def name_of(op: Any) -> str:
+    op = unwrapped(op)
+    return getattr(getattr(op, "overloadpacket", op), "__name__", "")
+
+
 def default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 

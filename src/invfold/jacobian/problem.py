@@ -41,6 +41,10 @@ class Problem:
         seed: int = 0,
     ) -> None:
         self.seed = whole_number("seed", seed, 0)
+        if quantity is not None and not callable(quantity):
+            raise InvfoldError(
+                f"quantity is {quantity!r}. Give a function of the output, such as torch.mean."
+            )
         self.solver = Solver(solver if quantity is None else lambda y: quantity(solver(y)), y, self.seed)
         self.domain, self.codomain = self.solver.domain, self.solver.codomain
         self.dtype, self.device = self.domain.dtype, self.domain.device

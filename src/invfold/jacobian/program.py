@@ -1,7 +1,6 @@
 """A tape made ready to run and to differentiate at any point where its guards hold."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
@@ -10,19 +9,11 @@ from torch import Tensor
 from invfold.jacobian.derivative import Derivative, differentiate
 from invfold.jacobian.executor import Executor
 from invfold.jacobian.kernels import Kernels
+from invfold.jacobian.modes import full_precision
 from invfold.jacobian.rules import Rules
 from invfold.jacobian.simplify import simplify
-from invfold.jacobian.solver import full_precision
 from invfold.jacobian.tape import Tape, Value, building
 from invfold.limits import require_memory
-
-
-@contextmanager
-def _plain(device: torch.device) -> Iterator[None]:
-    """Shield a replay from the modes that the caller is in."""
-    with torch.inference_mode(False), torch.no_grad(), full_precision(device):  # noqa: SIM117
-        with torch.autocast(device.type, enabled=False):
-            yield
 
 
 def _as(parts: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
@@ -49,7 +40,7 @@ class Program:
 
     @cached_property
     def derivative(self) -> Derivative:
-        with _plain(self.device), building():
+        with torch.no_grad(), full_precision(self.device), building():
             derivative = differentiate(self.tape, self._example, self._rules, self._kernels)
         remedy = "Audit a crop or fewer iterations, or use sample, which needs no derivative."
         require_memory(derivative.residual_bytes, self.device, "The solver's Jacobian", remedy)
@@ -57,7 +48,7 @@ class Program:
 
     def run(self, tape: Tape, inputs: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
         """Run this program's tape, or one of its derivative's."""
-        with _plain(self.device):
+        with torch.no_grad(), full_precision(self.device):
             if (key := (id(tape), rough)) not in self._executors:
                 with building():
                     self._executors[key] = Executor(self._kernels.lower(tape, rough))

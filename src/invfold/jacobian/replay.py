@@ -1,24 +1,27 @@
 """The solver at any point near y: from its verified record where that holds, and else from itself."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from invfold.errors import DerivativeError, InvfoldError
+from invfold.jacobian.batching import Batch, useful_width
 from invfold.jacobian.completeness import Probe, probe_direction, require_repeatable, verify_record
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import Products, RecordProducts
 from invfold.jacobian.program import Program
 from invfold.jacobian.rules import Rules
-from invfold.jacobian.space import at_least, norm
+from invfold.jacobian.space import at_least, norm, unit
 from invfold.jacobian.tape import OtherPath, Tape
 
 # Guards that fail this much more often than they hold only waste time.
 _PATIENCE = 3
+_FEWEST_FOR_BATCH = 60
 # Among a million entries, one missing direction of ordinary gain is still 10 times this share of the change.
 _FAR, _AGREEMENT = 3e-2, 1e-4
 
@@ -65,10 +68,17 @@ class Replay:
             self.problem.solver_change(z) if outputs is None else self.problem.difference(outputs, self._base)
         )
 
-    def changes(self, points: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each z with its change."""
-        for z in points:
-            yield z, self.change(z)
+    def changes(self, points: Iterable[Tensor], count: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each of `count` points with its change."""
+        for group, batch in self._groups(points, count):
+            yield from zip(
+                group, map(self.change, group) if batch is None else batch.changes(group), strict=True
+            )
+
+    def gradients(self, points: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each point's change, and to within about 1% the gradient of that change's size."""
+        for group, batch in self._groups(points, 8 * len(points)):
+            yield from map(self._gradient, group) if batch is None else batch.gradients(group)
 
     def linearize(self, z: Tensor) -> tuple[Tensor, Products]:
         """S(y + b) - S(y), and the Jacobian there. Needs a `program`."""
@@ -92,14 +102,37 @@ class Replay:
             return False
         return True
 
+    def _gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        change, products = self.linearize(z)
+        return change, products.backward(unit(self.problem.observed(change)), rough=True)
+
+    def _groups(self, points: Iterable[Tensor], calls: int) -> Iterator[tuple[list[Tensor], Batch | None]]:
+        """`calls` is how much work is to come. A batch is set up only for enough, but then kept."""
+        worthwhile = self.trusted and (calls >= _FEWEST_FOR_BATCH or "_batch" in vars(self))
+        batch, remaining = self._batch if worthwhile else None, iter(points)
+        while group := list(islice(remaining, batch.width if batch else 1)):
+            yield group, batch if batch and 2 * len(group) >= batch.width else None
+
+    @cached_property
+    def _batch(self) -> Batch | None:
+        assert self.program is not None
+        problem, generator = self.problem, self.problem.generator("batch")
+        if (width := useful_width(problem, self.program.tape)) > 1:
+            with suppress(InvfoldError, RuntimeError):  # The solver takes no batch.
+                batch = Batch(problem, width, self._rules)
+                points = [_FAR * problem.scale * problem.gaussian(generator) for _ in range(width)]
+                together = batch.changes(points)
+                if all(_agree(together[i], self.change(points[i])) for i in (0, -1)):
+                    return batch
+        return None
+
     def _agrees_far_away(self) -> bool:
         """A replay that matches the solver at a distant point misses nothing. This is the cheap proof."""
         problem = self.problem
         z = _FAR * problem.scale * probe_direction(problem)
         with suppress(InvfoldError):
             if (outputs := self._replayed(lambda program: program(problem.solver_input(z)))) is not None:
-                change = problem.solver_change(z)
-                return norm(problem.difference(outputs, self._base) - change) < _AGREEMENT * norm(change)
+                return _agree(problem.difference(outputs, self._base), problem.solver_change(z))
         return False
 
     def _replayed(self, action: Callable[[Program], T]) -> T | None:
@@ -139,3 +172,7 @@ class Replay:
                 "or amplifies rounding errors until they show"
             )
         self.program, self.trusted = program, trusted
+
+
+def _agree(change: Tensor, reference: Tensor) -> bool:
+    return norm(change - reference) < _AGREEMENT * norm(reference)

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from invfold.jacobian.executor import Executor
 from invfold.jacobian.external import LinearOperator
-from invfold.jacobian.operations import OutOfPlace, Overwrite, SameDraw, as_complex, as_real
+from invfold.jacobian.operations import OutOfPlace, Overwrite, SameDraw, as_complex, as_real, name_of
 from invfold.jacobian.recorder import trace
 from invfold.jacobian.simplify import simplify, transposed_convolution
 from invfold.jacobian.space import is_inexact
@@ -142,8 +142,7 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
     )
     if not moved or unseen:
         raise NotImplementedError("autograd does not differentiate it")
-    name = getattr(getattr(node.op, "overloadpacket", None), "__name__", "")
-    shape_only = name in _SHAPE_ONLY and list(moving) == [0]
+    shape_only = name_of(node.op) in _SHAPE_ONLY and list(moving) == [0]
 
     def pull_back(*inputs: Tensor) -> Any:
         primals = list(inputs[:count])

@@ -1,18 +1,17 @@
 """The user's solver as a pure function: each call has the same state and noise, and leaves no trace."""
 
 import random
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.dispatch import Watch
+from invfold.jacobian.modes import callers_autocast, solver_modes
 from invfold.jacobian.operations import default_generator
 from invfold.jacobian.recorder import Recorder
 from invfold.jacobian.space import Space, is_inexact, leaves, map_tensors
@@ -49,6 +48,7 @@ class Solver:
                 f"The solver is a {type(function).__name__}. Pass a callable from measurement to image."
             )
         self._function, self._y, self._seed = function, y, seed
+        self._autocast = callers_autocast.get() or {}
         self._drew = self._changed = self._needs_watch = False
         self._modules: list[nn.Module] = []
         self._structure: Any = None
@@ -64,6 +64,13 @@ class Solver:
 
     def record(self, parts: Sequence[Tensor]) -> Recording:
         return self._checked(parts, record=True)
+
+    def stacked(self, width: int) -> "Solver":
+        """The same function, on `width` copies of y along its first axis."""
+        copies = iter(torch.cat([part] * width) for part in self.parts)
+        return Solver(
+            self._function, map_tensors(lambda _: next(copies), self._y, keep_types=True), self._seed
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -131,7 +138,8 @@ class Solver:
         snapshot = Snapshot(self._function)
         generators = (default_generator(self.domain.device), torch.default_generator, np.random, random)
         try:
-            with seeded(self._seed), _eager(), full_precision(self.domain.device):
+            recurrent = any(isinstance(module, nn.RNNBase) for module in snapshot.modules)
+            with seeded(self._seed), solver_modes(self.domain.device, self._autocast, recurrent):
                 before = [generator_state(generator) for generator in generators]
                 watching = watch.watching() if record or self._needs_watch else nullcontext()
                 with (
@@ -219,28 +227,3 @@ def _agree(ones: list[Tensor], others: list[Tensor]) -> bool:
 
 def _raised(error: Exception, where: str, remedy: str) -> InvfoldError:
     return InvfoldError(f"The solver raised {type(error).__name__} {where}: {error}. {remedy}")
-
-
-@contextmanager
-def _eager() -> Iterator[None]:
-    """Compiled and fused kernels would hide their operations."""
-    with ExitStack() as stack:
-        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if "torch._dynamo" in sys.modules:  # Nothing is compiled otherwise, and it is slow to import.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(torch.jit.optimized_execution(False))
-        yield
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Turn off TF32, whose rounding would drown both finite differences and residuals."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
-    saved = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
-    try:
-        for backend, _ in saved:
-            backend.fp32_precision = "ieee"
-        yield
-    finally:
-        for backend, precision in saved:
-            backend.fp32_precision = precision

@@ -67,6 +67,10 @@ def norm(vector: Tensor) -> float:
     return torch.linalg.vector_norm(vector, dtype=torch.float64).item()
 
 
+def unit(vector: Tensor) -> Tensor:
+    return vector / max(norm(vector), torch.finfo(vector.dtype).tiny)
+
+
 def same_but_for_unit_axes(one: Sequence[int], other: Sequence[int]) -> bool:
     return [n for n in one if n != 1] == [n for n in other if n != 1]
 

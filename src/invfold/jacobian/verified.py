@@ -20,11 +20,11 @@ from invfold.jacobian.products import DenseProducts, Products, RecordProducts
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm
 
-# Differences of a sound ReLU network in float32 get no closer than about 1%.
-_TOLERANCE = 2e-2
+# For finite differences, and for the adjoint test. Differences of a sound ReLU network in float32 get no
+# closer than about 1%.
+_TOLERANCES = (2e-2, 2e-3)
 # Derivatives that a user's own operator supplies have no test suite behind them.
-_FOREIGN_TOLERANCE = 1e-3
-_ADJOINT_TOLERANCE = 2e-3
+_FOREIGN_TOLERANCES = (1e-3, 1e-5)
 # How far from a kink the Jacobian is taken, relative to |y|.
 _NUDGE = 1e-5
 
@@ -39,7 +39,8 @@ class Verified:
         self.is_recorded = isinstance(products, RecordProducts)
         method = "record" if self.is_recorded else "finite differences"
         self._check = Check(method, 0.0, 0.0, 0.0, (note,) if note else ())
-        self._tolerance = _FOREIGN_TOLERANCE if self.is_recorded and _is_foreign(replay) else _TOLERANCE
+        foreign = self.is_recorded and _is_foreign(replay)
+        self._tolerance, self._adjoint_tolerance = _FOREIGN_TOLERANCES if foreign else _TOLERANCES
         direction = probe_direction(self.problem)
         image = products.forward(direction)
         self._verify_adjoint(direction, image)
@@ -94,8 +95,8 @@ class Verified:
         error = check.adjoint_error(direction, image, u, self.products.backward(u))
         if error == float("inf"):
             raise DerivativeError("The derivative overflows or is NaN at y")
-        if error > _ADJOINT_TOLERANCE:
-            raise DerivativeError(f"J v and J^T u are not each other's transposes (off by {error:.1%})")
+        if error > self._adjoint_tolerance:
+            raise DerivativeError(f"J v and J^T u are not each other's transposes (off by {error:.1e})")
         self._check = replace(self._check, adjoint_error=error)
 
 

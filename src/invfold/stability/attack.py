@@ -5,52 +5,50 @@ starts do better. So both kinds race, and the losers drop out early.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
+from invfold.jacobian.space import unit
 from invfold.limits import whole_number
 from invfold.progress import progress_bar
 from invfold.stability import radii
 from invfold.stability.manifold import choose_dim, values_needed, worst_coordinates
 from invfold.stability.results import Perturbation
-from invfold.stability.search import Found, confirmed, size_of, unit
+from invfold.stability.search import Found, confirmed, size_of
 from invfold.stability.spectrum import Directions, find_directions
 
-# After each share of the steps, this share of the starts goes on.
-_ROUNDS = ((0.1, 0.4), (0.25, 0.2), (0.5, 0.1), (1.0, 0.05), (1.5, 0.0))
-_MOMENTUM = 0.5
+# Once they have taken each share of the steps, this share of the starts goes on.
+_ROUNDS = ((0.15, 0.4), (0.3, 0.2), (0.5, 0.1))
+# A full step is one of the power method. Going this much further nearly halves the steps needed.
+_OVERSHOOT = 1.7
+# A step that gains less than this (0.003 dB) ends an ascent.
+_LEAST_GAIN = 3e-4
 
 
 class _Ascent:
-    """Gradient ascent on the sphere, in which a full step is one of the power method."""
+    """Gradient ascent on the sphere."""
 
     def __init__(self, start: Tensor, radius: float) -> None:
         self.size, self.best, self.steps, self.finished = -1.0, start, 0, False
-        self._next, self._radius, self._stride = start, radius, 1.0
-        self._target = start
+        self.trial, self._target, self._radius, self._stride = start, start, radius, 1.0
 
-    def step(self, gradient_at: Callable[[Tensor], tuple[float, Tensor]]) -> None:
-        z = self._next
-        size, gradient = gradient_at(z)
+    def step(self, size: float, gradient: Tensor) -> None:
+        """Take in the size of the change at `trial` and its gradient, and choose the next trial."""
         self.steps += 1
         if size > self.size:
-            gain = size - self.size
-            moved = z - self.best
-            self.size, self.best, self._target = size, z, self._radius * unit(gradient)
-            self._stride = min(1.0, 1.5 * self._stride)
-            self.finished = not gradient.any() or gain < 1e-5 * size
+            self.finished = size - self.size < _LEAST_GAIN * size or not gradient.any()
+            self.size, self.best, self._target = size, self.trial, self._radius * unit(gradient)
+            self._stride = min(_OVERSHOOT, 1.7 * self._stride) if self.steps > 1 else 1.0
         else:
-            moved = torch.zeros_like(z)
-            self._stride /= 2
-            self.finished = self._stride < 1e-2
-        towards = self._stride * (self._target - self.best)
-        self._next = self._radius * unit(self.best + towards + (_MOMENTUM * moved if self.steps > 2 else 0))
+            self._stride /= 3
+            self.finished = self._stride < 0.05
+        self.trial = self._radius * unit(self.best.lerp(self._target, self._stride))
 
 
 def race(
@@ -65,13 +63,11 @@ def race(
     """The strongest perturbation that ascent finds from `leads`, singular vectors and random starts."""
     problem = replay.problem
 
-    def gradient_at(z: Tensor) -> tuple[float, Tensor]:
-        if directions.black_box is None:
-            change, products = replay.linearize(z)
-        else:
-            change, products = replay.change(z), directions.black_box
-        gradient = products.backward(unit(problem.observed(change)), rough=True).to(z)
-        return size_of(problem, change), gradient.nan_to_num(0, 0, 0)
+    def gradients(points: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        if (fixed := directions.black_box) is None:
+            return replay.gradients(points)
+        # A black box's Jacobian costs thousands of calls, so the one at y has to serve everywhere.
+        return ((change, fixed.backward(problem.observed(change))) for change in map(replay.change, points))
 
     def search() -> tuple[Tensor, None]:
         generator = problem.generator("attack")
@@ -81,23 +77,40 @@ def race(
             _Ascent(z, radius)
             for z in (*(lead.z for lead in leads), *(radius * v for v in singular + random))
         ]
-        entrants = len(field)
+        everyone = list(field)
         with progress_bar("attack", progress) as bar:
-            for share_of_steps, share_of_starts in _ROUNDS:
-                for ascent in field:
-                    while ascent.steps < max(share_of_steps * steps, 2) and not ascent.finished:
-                        ascent.step(gradient_at)
+
+            def run(ascents: list[_Ascent], until: float) -> list[_Ascent]:
+                while running := [a for a in ascents if a.steps < max(until, 2) and not a.finished]:
+                    results = gradients([ascent.trial for ascent in running])
+                    for ascent, (change, gradient) in zip(running, results, strict=True):
+                        ascent.step(size_of(problem, change), gradient.to(ascent.trial).nan_to_num(0, 0, 0))
                         bar.update()
-                field.sort(key=lambda ascent: -ascent.size)
-                del field[max(1, math.ceil(share_of_starts * entrants)) :]
-        return field[0].best, None
+                # One that has finished keeps its result, but no place in the race.
+                return sorted((a for a in ascents if not a.finished), key=lambda ascent: -ascent.size)
+
+            for share_of_steps, share_of_starts in _ROUNDS:
+                field = run(field, share_of_steps * steps)[: math.ceil(share_of_starts * len(everyone))]
+            # Instabilities are local, so a blend of the leaders lets their best parts compete.
+            everyone.sort(key=lambda ascent: -ascent.size)
+            everyone.append(_Ascent(radius * unit(_blend([ascent.best for ascent in everyone[:6]])), radius))
+            run([*field, everyone[-1]], steps)
+        return max(everyone, key=lambda ascent: ascent.size).best, None
 
     found = max([confirmed(replay, search)[0], *leads], key=lambda found: found.result.change)
     fields = {name: getattr(found.result, name) for name in Perturbation.__dataclass_fields__}
     return Found(found.z, replace(Perturbation(**fields), notes=directions.spectrum.check.notes))
 
 
-@torch.inference_mode(False)
+def _blend(points: list[Tensor]) -> Tensor:
+    total = points[0]
+    for z in points[1:]:
+        if abs(unit(total) @ unit(z)) < 0.7:  # Neither a copy, nor an opposite that would cancel.
+            total = total + z
+    return total
+
+
+@entry_point
 def attack(
     solver: Callable[[Any], Any],
     y: Any,

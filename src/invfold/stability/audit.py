@@ -12,6 +12,7 @@ from torch import Tensor
 from invfold import __version__
 from invfold.errors import InvfoldError
 from invfold.jacobian.jumps import JUMP_NOTE
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import leaves, norm, same_but_for_unit_axes
@@ -33,7 +34,7 @@ from invfold.stability.search import Found
 from invfold.stability.spectrum import DEFAULT_COUNT, count_within, find_directions
 
 
-@torch.inference_mode(False)
+@entry_point
 def audit(
     solver: Callable[[Any], Any],
     y: Any,

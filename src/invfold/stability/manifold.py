@@ -9,6 +9,7 @@ from torch import Tensor
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.jumps import warn_of_jumps
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm
@@ -73,7 +74,7 @@ def build_manifold(
         keep = len(nodes) * problem.output.nbytes <= _KEPT_BYTES
         outputs, sizes = problem.output.repeat(len(nodes) if keep else 0, 1), []
         with progress_bar("manifold", progress, len(nodes)) as bar:
-            for index, (_, change) in enumerate(replay.changes(g @ vectors for g in nodes)):
+            for index, (_, change) in enumerate(replay.changes((g @ vectors for g in nodes), len(nodes))):
                 sizes.append(size_of(problem, change))
                 if keep:
                     outputs[index] += change
@@ -105,7 +106,7 @@ def build_manifold(
 
 
 def _evaluator(problem: Problem, vectors: Tensor) -> Callable[[Tensor], Any]:
-    @torch.inference_mode(False)
+    @entry_point
     def evaluate(coordinates: Tensor) -> Any:
         outputs = [problem.solver(problem.solver_input(g @ vectors)) for g in torch.atleast_2d(coordinates)]
         stacked = [torch.stack(parts) for parts in zip(*outputs, strict=True)]
@@ -126,7 +127,10 @@ def worst_coordinates(
     axes = torch.cat([identity, -identity])
 
     def best_of(points: list[Tensor]) -> tuple[float, Tensor]:
-        sizes = [size_of(problem, change) for _, change in replay.changes(g @ vectors for g in points)]
+        sizes = [
+            size_of(problem, change)
+            for _, change in replay.changes((g @ vectors for g in points), len(points))
+        ]
         return max(zip(sizes, points, strict=True), key=itemgetter(0))
 
     def climb(size: float, best: Tensor) -> tuple[float, Tensor]:
@@ -172,7 +176,7 @@ def linear_radius(replay: Replay, directions: Directions) -> float:
     return 0.0
 
 
-@torch.inference_mode(False)
+@entry_point
 def instability_manifold(
     solver: Callable[[Any], Any],
     y: Any,

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from invfold.errors import InvfoldError
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
+from invfold.jacobian.space import unit
 from invfold.limits import whole_number
 from invfold.progress import progress_bar
 from invfold.stability import radii
 from invfold.stability.results import Samples
-from invfold.stability.search import Found, confirmed, size_of, unit
+from invfold.stability.search import Found, confirmed, size_of
 
 Distribution = Literal["sphere", "gaussian"]
 
@@ -37,7 +39,7 @@ def draw_samples(
         mean, spread = (torch.zeros_like(problem.output, dtype=torch.float64) for _ in range(2))
         sizes, worst = [], (-1.0, problem.centre)
         with progress_bar("sampling", progress, count) as bar:
-            for index, (z, change) in enumerate(replay.changes(points)):
+            for index, (z, change) in enumerate(replay.changes(points, count)):
                 sizes.append(size_of(problem, change))
                 if sizes[-1] > worst[0]:
                     worst = sizes[-1], z
@@ -71,7 +73,7 @@ def _principal_components(samples: Tensor) -> tuple[Tensor, Tensor]:
     return triangle.diagonal().abs() * scale / max(len(samples) - 1, 1) ** 0.5, components.T
 
 
-@torch.inference_mode(False)
+@entry_point
 def sample(
     solver: Callable[[Any], Any],
     y: Any,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
 from invfold.jacobian.problem import Problem
@@ -53,7 +52,3 @@ def confirmed(replay: Replay, search: Callable[[], tuple[Tensor, T]]) -> tuple[F
         notes=problem.solver.notes,
     )
     return Found(z, result), extras
-
-
-def unit(vector: Tensor) -> Tensor:
-    return vector / max(norm(vector), torch.finfo(vector.dtype).tiny)

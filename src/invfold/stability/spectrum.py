@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from invfold.errors import ConvergenceError, InvfoldError
 from invfold.jacobian.jumps import warn_of_jumps
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import Products, as_operator
 from invfold.jacobian.replay import Replay
@@ -80,7 +80,7 @@ def _directions(verified: Verified, triplets: Triplets) -> Directions:
     return Directions(spectrum, right, left, None if verified.is_recorded else verified.products)
 
 
-@torch.inference_mode(False)
+@entry_point
 def jacobian_spectrum(
     solver: Callable[[Any], Any],
     y: Any,
