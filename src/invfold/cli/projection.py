@@ -80,7 +80,7 @@ def train(
     )
     if Team(torch.device(device)).rank == 0:
         projector.save(out, overwrite)
-        partial.unlink()
+        partial.unlink(missing_ok=True)
         print(f"Saved {out}, with {len(projector.stages)} of {projector.record['finished']} stages kept.")
 
 
@@ -126,9 +126,8 @@ def _projections(projector: "Projector", signals: "Collection") -> Iterator["Ten
         batch = real_tensor(torch.stack(signals[first : first + count]), signals.names[first])
         finite = batch.isfinite().reshape(len(batch), -1).all(1)
         if not finite.all():
-            raise InvfoldError(
-                f"{signals.names[first + int(finite.int().argmin())]} holds NaN or infinity. Repair it."
-            )
+            name = signals.names[first + int(finite.int().argmin())]
+            raise InvfoldError(f"{name} holds NaN or infinity. Repair it.")
         try:
             with torch.no_grad():
                 projected = projector(batch)

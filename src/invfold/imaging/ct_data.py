@@ -8,13 +8,11 @@ from torch import Tensor
 from invfold.imaging.head import head_ct
 from invfold.imaging.phantoms import ellipses
 
-# Two ranges for each set, so that each sees both the skull's base and its vault. Neighbouring slices are
-# much alike: four slices lie between a test or validation range and any other.
+# Each set has a range in each quarter of the head, so that all show jaw, sinuses and vault. Neighbouring
+# slices are much alike: three lie between any that is trained on and any that is not.
 HEAD_RANGES = {
-    "clean": (range(0, 14), range(54, 68)),
-    "scanned": (range(16, 30), range(70, 84)),
-    "test": (range(34, 42), range(88, 96)),
-    "validation": (range(46, 50), range(100, 104)),
+    name: [range(quarter + first, quarter + first + count) for quarter in (0, 27, 54, 81)]
+    for name, first, count in (("clean", 0, 6), ("scanned", 7, 6), ("test", 16, 4), ("validation", 21, 3))
 }
 
 

@@ -12,12 +12,12 @@ from invfold.projection.surrogate import Surrogate
 
 # A regularised reconstruction from few measurements; a noisy one; a blurred one.
 _STARTS = (
-    Surrogate(-2.5, -1.0, 0.0, 0.0, -1.5, 1.5, 0.0, -0.5),
-    Surrogate(-3.0, -1.5, 0.0, 0.0, -2.0, 5.0, 0.0, 2.0),
-    Surrogate(0.0, -3.5, 0.0, 0.0, -2.0, 4.0, 0.0, 2.0),
+    Surrogate(-2.5, -1.0, 0.0, -2.0, -1.5, 1.5, 0.0, -0.5),
+    Surrogate(-3.0, -1.5, 0.0, -3.0, -2.0, 5.0, 0.0, 2.0),
+    Surrogate(0.0, -1.5, 1.0, 0.0, -2.0, 5.0, 0.0, 2.0),
 )
 # Where the statistics cannot tell, prefer flat spectra.
-_FLATNESS = Surrogate(0.0, 0.0, 0.03, 0.1, 0.0, 0.0, 0.03, 0.0)
+_FLATNESS = Surrogate(0.0, 0.0, 0.1, 0.0, 0.0, 0.0, 0.1, 0.0)[:-1]
 _LIMIT = 12.0
 _CONTRASTS = 0.05, 0.15, 0.5, 1.5
 
@@ -36,6 +36,19 @@ class Match:
     before: float
     after: float
 
+    @property
+    def trust(self) -> float:
+        """How much of the move that was learnt on imitations to make on real estimates, from 0 to 1.
+
+        What the surrogate leaves unexplained is damage of another kind, or a difference in what the sets
+        show, and undoing the wrong damage does harm. benchmarks/projector_damage.py tries these limits.
+        """
+        unexplained = self.after / max(self.before, 1e-12)
+        explains_the_gap = min(max((0.3 - unexplained) / 0.15, 0.0), 1.0)
+        # A distance of 1 is the spread between patches: past it, imitations can be told from estimates.
+        looks_right = max(1 / max(self.after, 1.0), 0.4)
+        return min(explains_the_gap, looks_right)
+
 
 def match_surrogate(clean: Tensor, estimates: Tensor, in_time: Callable[[], bool]) -> Match:
     """The surrogate that gives patches of clean images the statistics of patches of estimates."""
@@ -50,20 +63,25 @@ def match_surrogate(clean: Tensor, estimates: Tensor, in_time: Callable[[], bool
         ratios = (statistics(patches).mean(0) / target).log()
         return torch.linalg.solve_triangular(factor, ratios[:, None], upper=False)[:, 0]
 
+    floor = float(estimates.min())
+    build = lambda parameters: Surrogate(*parameters.tolist())._replace(floor=floor)
+
     def residual(parameters: Tensor, count: int) -> Tensor:
-        surrogate, same_noise = Surrogate(*parameters.tolist()), torch.Generator().manual_seed(0)
+        surrogate, same_noise = build(parameters), torch.Generator().manual_seed(0)
         imitations = torch.cat([surrogate(chunk, same_noise) for chunk in chunks(clean[:count])])
         return torch.cat([mismatch(imitations), torch.tensor(_FLATNESS) * parameters])
 
     few = max(16, len(clean) // 8)
-    trials = [_least_squares(residual, torch.tensor(start).double(), few, 6, in_time) for start in _STARTS]
+    trials = [
+        _least_squares(residual, torch.tensor(start[:-1]).double(), few, 6, in_time) for start in _STARTS
+    ]
     best, _ = min(trials, key=lambda trial: trial[1])
     best, after = _least_squares(residual, best, len(clean), 8, in_time)
-    return Match(Surrogate(*best.tolist()), float(mismatch(clean).norm()), after)
+    return Match(build(best), float(mismatch(clean).norm()), after)
 
 
 def statistics(patches: Tensor) -> Tensor:
-    """For each patch: how often slopes, bends and wiggles of edges exceed several sizes, at several scales."""
+    """For each patch, how often slopes, bends and wiggles of edges pass several sizes at several scales."""
     return torch.cat(
         [_statistics(chunk.reshape(len(chunk), -1, *chunk.shape[-2:])) for chunk in chunks(patches)]
     )
@@ -99,7 +117,7 @@ def _least_squares(
     rounds: int,
     in_time: Callable[[], bool],
 ) -> tuple[Tensor, float]:
-    """Levenberg-Marquardt on `count` patches. The Jacobian need only be rough, so it uses an eighth of them."""
+    """Levenberg-Marquardt on `count` patches. A rough Jacobian does, from an eighth of them."""
     few, nudge, damping = max(8, count // 8), 0.05, 0.1
     identity = torch.eye(len(point), dtype=point.dtype)
     current = residual(point, count)

@@ -22,21 +22,23 @@ class Surrogate(NamedTuple):
         blur: The variance of the Gaussian blur.
         noise: The noise's amplitude.
         noise_slope: How it changes with frequency.
-        noise_bend: How that slope changes.
+        noise_blur: The variance of a Gaussian blur of the noise alone.
         noise_spread: How much the amplitude differs between images.
         fidelity: The weight of the data against the total variation.
         fidelity_slope: How it changes with frequency.
         coverage: The frequency up to which all are measured. Above it, the share falls as 1 / frequency.
+        floor: The least value that the restoration allows. It is read off the estimates, and not fitted.
     """
 
     blur: float
     noise: float
     noise_slope: float
-    noise_bend: float
+    noise_blur: float
     noise_spread: float
     fidelity: float
     fidelity_slope: float
     coverage: float
+    floor: float = -math.inf
 
     def __call__(self, clean: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Imitation estimates of a batch of images."""
@@ -48,7 +50,8 @@ class Surrogate(NamedTuple):
 
         each = torch.randn(len(images), 1, 1, 1, generator=generator) * min(math.exp(self.noise_spread), 0.7)
         white = (torch.randn(images.shape, generator=generator) * each.exp()).to(images)
-        colour = (self.noise + self.noise_slope * band + self.noise_bend * band**2).exp()
+        fading = math.exp(self.noise_blur) * 2 * math.pi**2 * (rows**2 + columns**2 - 1 / 64)
+        colour = (self.noise + self.noise_slope * band - fading.clamp(min=-3)).exp()
         blur = (-laplacian * math.exp(self.blur) / 2).exp()
         data = blur * torch.fft.rfft2(images) + colour * torch.fft.rfft2(white)
 
@@ -56,11 +59,13 @@ class Surrogate(NamedTuple):
         luck = torch.rand(len(images), 1, *band.shape, generator=generator).to(images)
         measured = torch.sigmoid(4 * (self.coverage - 2 * band - luck.log()))
         weights = (self.fidelity_slope * band).exp() * measured
-        restored = _restore(data, weights, laplacian, math.exp(self.fidelity), images.shape[-2:])
+        restored = _restore(data, weights, laplacian, math.exp(self.fidelity), self.floor, images.shape[-2:])
         return restored[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN].reshape(clean.shape)
 
 
-def _restore(data: Tensor, weights: Tensor, laplacian: Tensor, fidelity: float, shape: torch.Size) -> Tensor:
+def _restore(
+    data: Tensor, weights: Tensor, laplacian: Tensor, fidelity: float, floor: float, shape: torch.Size
+) -> Tensor:
     """Over-relaxed ADMM on fidelity * weights |F u - data|^2 / 2 + TV(u)."""
     penalty, relaxation = 0.7, 1.7
     image = torch.fft.irfft2(data, shape)
@@ -73,7 +78,7 @@ def _restore(data: Tensor, weights: Tensor, laplacian: Tensor, fidelity: float, 
         reflection, kept = 1 - 2 * lost, 1 - lost
         p, q = down * reflection, right * reflection
         divergence = torch.fft.rfft2(p.roll(1, -2) - p + q.roll(1, -1) - q)
-        image = torch.fft.irfft2(torch.addcmul(fixed, gain, divergence), shape)
+        image = torch.fft.irfft2(torch.addcmul(fixed, gain, divergence), shape).clamp_(min=floor)
         down = down.add(image.roll(-1, -2) - image - down * kept, alpha=relaxation)
         right = right.add(image.roll(-1, -1) - image - right * kept, alpha=relaxation)
     return image

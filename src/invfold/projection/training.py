@@ -28,6 +28,10 @@ from invfold.seeding import seeded
 Rule = Literal["mean", "sample", "mixed"]
 _MIX = {"mean": 0.0, "mixed": 0.5, "sample": 1.0}
 _MATCHING = 0.3  # The largest share of the time that fitting the surrogate may take.
+_UNEXPLAINED = (
+    "blur, noise and smoothing do not explain how the estimates differ from the clean images, so any move "
+    "could do harm. Give larger sets that show the same kind of subject, or simulate estimates with estimate=."
+)
 
 
 def train_projector(
@@ -62,7 +66,7 @@ def train_projector(
             reconstructions of them. It should draw new noise on each call, from the global generators.
         minutes: The budget in time; 10 if neither budget is given.
         steps: The budget in optimiser steps, over all stages. The result is then reproducible from `seed`.
-        stages: How many critics to train. By default 8 with the paper's objective, and 1 to 3 with pairs.
+        stages: How many critics to train. By default 8 with the paper's objective, and 1 to 4 with pairs.
         rule: The step's length follows the "mean" distance, each "sample"'s own, or an even "mixed" of
             the two. By default "sample" for unpaired vectors, and otherwise "mean".
         step_fraction: The paper's alpha, the share of the distance to step. By default 0.5 for the
@@ -103,12 +107,11 @@ def train_projector(
         supply = Supply(projector, clean_set, source, isinstance(first, ImageCritic), seed)
         run = _Run(projector, supply, budget.resumed(projector.record["seconds"]), team, checkpoint)
         run.train(first.to(team.device), progress)
-    if not projector.stages or projector.relaxation == 0:
-        warnings.warn(
-            "Training found no move that it could trust to help, so this projector changes nothing. "
-            "Give more time or more samples, or simulate estimates with estimate=.",
-            stacklevel=2,
+    if not projector.stages:
+        cause = (
+            _UNEXPLAINED if projector.relaxation == 0 else "no stage helped. Give more time or more samples."
         )
+        warnings.warn(f"This projector changes nothing, because {cause}", stacklevel=2)
     return projector.eval()
 
 
@@ -135,6 +138,8 @@ class _Run:
                 bar.set_postfix_str("matching the two sets")
                 with seeded(self._seed(0)):
                     self._use_surrogate()
+                if self.projector.relaxation == 0:
+                    return
             for k in range(done + 1, stages + 1):
                 bar.set_postfix_str(f"stage {k} of {stages}")
                 previous = self.projector.stages[-1].critic if self.projector.stages else first
@@ -183,6 +188,7 @@ class _Run:
             )
             match = self.team.agree(match_surrogate(clean, estimates, lambda: self.budget.within(_MATCHING)))
             self.record.update(surrogate=match.surrogate._asdict(), mismatch=[match.before, match.after])
+            self.projector.relaxation = match.trust
         supply.estimates = Surrogate(**self.record["surrogate"])
 
     def _seed(self, k: int) -> int:
@@ -202,7 +208,7 @@ def _settings(
     """The arguments with their defaults filled in, checked."""
     paired = mode != "wasserstein"
     if stages is None:
-        stages = min(3, 1 + budget.expected_steps // 4000) if paired else min(8, budget.expected_steps)
+        stages = min(4, 1 + budget.expected_steps // 1500) if paired else min(8, budget.expected_steps)
     if rule is None:
         rule = "mean" if paired or images else "sample"
     if step_fraction is None:
