@@ -8,14 +8,18 @@ import torch
 import invfold
 from tests.jacobian.reference import flatten, gap, precision, product_errors
 from tests.jacobian.zoo import library, plain
-from tests.jacobian.zoo.operations import OPERATIONS
+from tests.jacobian.zoo.operations import OPERATIONS, UNRECORDED
 from tests.jacobian.zoo.parts import Case, normal
 
 # A random step in these may well cross a jump, and torch warns of its own beta features.
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SOLVERS = plain.ZOO | library.ZOO
-STEPS = {name: Case(lambda step=step: (step, normal(6, 6, seed=11))) for name, step in OPERATIONS.items()}
+STEPS = {
+    name: Case(lambda step=step: (step, normal(6, 6, seed=11)), **traits)
+    for steps, traits in ((OPERATIONS, {}), (UNRECORDED, plain.DIFFERENCES))
+    for name, step in steps.items()
+}
 
 
 def runs(cases):

@@ -158,7 +158,6 @@ JUMPING = {
     "integer_output": lambda y: (255 * y).to(torch.uint8),
     "segmentation": lambda y: torch.cat([y, 0.5 - y], 1).argmax(1),
     "quantised_branch": lambda y: y + 5 * torch.fake_quantize_per_tensor_affine(y, 1 / 255, 0, 0, 255),
-    "numpy_rounding": lambda y: np.round(y.numpy(), 2),
 }
 
 
@@ -168,6 +167,13 @@ def test_audit_of_a_solver_that_jumps_leads_with_that(name):
     audit = invfold.audit(JUMPING[name], picture(side=16), 50, k=1, starts=2, steps=4, grid=3)
     assert audit.jumps
     assert audit.finding.startswith("The solver jumps")
+
+
+def test_quantiser_outside_torch_is_refused_and_can_be_sampled():
+    solver, y = lambda y: np.round(y.numpy(), 2), picture(side=16)
+    with pytest.raises(invfold.DerivativeError, match="use sample"):
+        invfold.audit(solver, y)
+    assert invfold.sample(solver, y, 50, count=20).gain > 1.5
 
 
 @pytest.mark.parametrize(

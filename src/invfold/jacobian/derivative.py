@@ -233,7 +233,8 @@ class _Differentiator:
 
     def _arithmetic(self, node: Node) -> list[Term] | None:
         """The slopes of the commonest operations, as terms whose sources are the arguments."""
-        op, [result], (a, b) = node.op, node.outputs, (*node.args, None)[:2]
+        padded: tuple[Any, ...] = (*node.args, None)
+        op, [result], (a, b) = node.op, node.outputs, padded[:2]
         if op in _SIGNS:
             alpha = node.args[2] if len(node.args) > 2 else node.kwargs.get("alpha", 1)
             return [Term(a), Term(b, _SIGNS[op] * alpha)]

@@ -15,7 +15,7 @@ from invfold.jacobian.tape import Node, Tape, Value, find
 aten = torch.ops.aten
 
 # Torch's Python bindings cost a third of what a call through `aten` does.
-_QUICK = {
+_QUICK: dict[Any, Any] = {
     aten.add.Tensor: torch.add,
     aten.sub.Tensor: torch.sub,
     aten.mul.Tensor: torch.mul,

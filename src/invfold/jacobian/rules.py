@@ -89,7 +89,8 @@ class Rules:
 
 def _run(node: Node, dense: Sequence[Tensor]) -> list[Tensor]:
     remaining, inputs = iter(dense), dense_inputs(node)
-    return node.run(next(remaining) if value in inputs else value.constant for value in node.inputs)
+    tensors: list[Any] = [next(remaining) if value in inputs else value.constant for value in node.inputs]
+    return node.run(tensors)
 
 
 def _copies(samples: Sequence[Tensor]) -> list[Tensor]:
@@ -138,7 +139,7 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
     moved = [i for i, result in enumerate(results) if is_inexact(result.dtype) and result.requires_grad]
     # A copy that autograd still takes for a copy was overwritten behind its back.
     unseen = isinstance(node.op, OutOfPlace) and any(
-        results[i].grad_fn.name() == "CloneBackward0" for i in moved
+        type(results[i].grad_fn).__name__ == "CloneBackward0" for i in moved
     )
     if not moved or unseen:
         raise NotImplementedError("autograd does not differentiate it")

@@ -41,7 +41,8 @@ class Snapshot:
         self._tensors: list[tuple[Tensor, Tensor, Tensor | None, bool]] = []
         self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
         self._generators: list[tuple[Any, Any]] = []
-        seen, waiting = {}, deque([root])
+        seen: dict[int, Any] = {}
+        waiting = deque([root])
         while waiting and len(seen) < _MOST_OBJECTS:
             item = waiting.popleft()
             if type(item) not in _PLAIN and id(item) not in seen:

@@ -18,13 +18,14 @@ from invfold.jacobian.jumps import jump_notes
 from invfold.jacobian.operations import unwrapped
 from invfold.jacobian.products import DenseProducts, Products, RecordProducts
 from invfold.jacobian.replay import Replay
-from invfold.jacobian.space import norm
+from invfold.jacobian.space import norm, unit
 
 # For finite differences, and for the adjoint test. Differences of a sound ReLU network in float32 get no
 # closer than about 1%.
 _TOLERANCES = (2e-2, 2e-3)
 # Derivatives that a user's own operator supplies have no test suite behind them.
 _FOREIGN_TOLERANCES = (1e-3, 1e-5)
+_POWER_STEPS = 4
 # How far from a kink the Jacobian is taken, relative to |y|.
 _NUDGE = 1e-5
 
@@ -45,6 +46,8 @@ class Verified:
         image = products.forward(direction)
         self._verify_adjoint(direction, image)
         self.verify(direction, image, "a random direction", first=True)
+        if foreign:
+            self._verify_strong_direction(image)
         self._check = replace(self._check, notes=jump_notes(replay, direction, image) + self._check.notes)
 
     @property
@@ -75,6 +78,14 @@ class Verified:
         if error >= self._check.error:
             self._check = replace(self._check, error=error, step=step)
 
+    def _verify_strong_direction(self, image: Tensor) -> None:
+        """An error along one direction among many is lost in a random one. Power steps bring it out."""
+        for _ in range(_POWER_STEPS):
+            direction = unit(self.products.backward(unit(image)))
+            image = self.products.forward(direction)
+        self._verify_adjoint(direction, image)
+        self.verify(direction, image, "a direction of high gain")
+
     def _errors_in_double(self, direction: Tensor, image: Tensor) -> Iterator[tuple[float, float]]:
         """Where float32 has no step between kinks and rounding, the complete record runs in float64."""
         problem = self.problem
@@ -97,7 +108,7 @@ class Verified:
             raise DerivativeError("The derivative overflows or is NaN at y")
         if error > self._adjoint_tolerance:
             raise DerivativeError(f"J v and J^T u are not each other's transposes (off by {error:.1e})")
-        self._check = replace(self._check, adjoint_error=error)
+        self._check = replace(self._check, adjoint_error=max(error, self._check.adjoint_error))
 
 
 def with_jacobian(replay: Replay, use: Callable[[Verified], T]) -> T:

@@ -20,8 +20,8 @@ from invfold.stability.search import Found, confirmed, size_of
 Distribution = Literal["sphere", "gaussian"]
 
 _COMPONENTS = 5
-# The principal components come from the first samples that fit in this many bytes.
-_KEPT_BYTES = 2**29
+# The principal components come from the first samples: this many, or as many as fit in these bytes.
+_MOST_KEPT, _KEPT_BYTES = 1000, 2**29
 
 
 def draw_samples(
@@ -34,7 +34,7 @@ def draw_samples(
         noise = (problem.gaussian(generator) for _ in range(count))
         points = (radius * (unit(z) if distribution == "sphere" else z) for z in noise)
         kept = problem.output.new_empty(
-            min(count, max(_KEPT_BYTES // problem.output.nbytes, 2)), problem.output_size
+            min(count, _MOST_KEPT, max(_KEPT_BYTES // problem.output.nbytes, 2)), problem.output_size
         )
         mean, spread = (torch.zeros_like(problem.output, dtype=torch.float64) for _ in range(2))
         sizes, worst = [], (-1.0, problem.centre)

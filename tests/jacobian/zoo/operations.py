@@ -162,6 +162,8 @@ OPERATIONS = {
     "qr": lambda x: linalg.qr(x[:, :4])[0],
     "least_squares": lambda x: linalg.lstsq(x[:, :3], x[:, 3:]).solution + linalg.pinv(x[:, :3])[:, :3],
     "fixed_least_squares": lambda x: linalg.lstsq(normal(6, 3, seed=4), x).solution,
+    "complex_pseudo_inverse": lambda x: linalg.pinv(phasors(x)[:3]),
+    "fixed_complex_pseudo_inverse": lambda x: linalg.pinv(complex_normal(6, 3)) @ phasors(x),
     "determinants": lambda x: linalg.det(x) + linalg.slogdet(positive(x))[1] + x.trace(),
     "matrix_functions": lambda x: linalg.matrix_exp(x / 3) + linalg.matrix_power(x / 3, 3),
     "products": lambda x: (
@@ -187,7 +189,8 @@ OPERATIONS = {
     "masked_write": masked_write,
     "indexed_write": indexed_write,
     "lookup_table": lambda x: x * normal(8)[torch.bucketize(x, torch.linspace(-2, 2, 7))],
-    "embedding": lambda x: F.embedding(ORDER, x) + F.embedding_bag(ORDER.view(2, 3), x).sum(0),
+    "linspace_between_entries": lambda x: torch.linspace(x[0, 0], x[1, 1], 4),
+    "embedding": lambda x: F.embedding(ORDER, x),
     "weighted_bincount": lambda x: torch.bincount(ORDER.repeat(6), x.flatten()),
     "rearranging": lambda x: x.roll(2, 0).rot90().tril() + x[0].diag() + x[:3, :2].repeat(2, 3),
     "repeat_interleave": lambda x: x.repeat_interleave(ORDER, 0),
@@ -207,6 +210,7 @@ OPERATIONS = {
     "complex_products": lambda x: phasors(x).mH @ phasors(x.T) + torch.vdot(*phasors(x)[:2]),
     "complex_moments": lambda x: phasors(x) / phasors(x).norm() + phasors(x).std() + 1j * x,
     "complex_views": lambda x: torch.view_as_real(torch.view_as_complex(x.view(6, 3, 2)) * 1j).flip(-1),
+    "real_or_complex": lambda x: torch.where(x > 0, x, phasors(x)),
     "conjugate_imaginary": lambda x: phasors(x).conj().imag * phasors(x).mH.real,
     "written_parts": written_parts,
     "stft": lambda x: torch.istft(
@@ -229,10 +233,6 @@ OPERATIONS = {
     "complex_sparse_matrix": lambda x: (sparse() + 1j * sparse(4)).to_sparse_csr() @ phasors(x),
     "block_sparse_matrix": lambda x: sparse().to_sparse_bsr((2, 2)) @ x,
     "sparse_sum": lambda x: x.sin() + sparse().to_sparse(),
-    "sparse_weights_from_y": lambda x: (
-        torch.sparse_coo_tensor(torch.stack([ORDER, torch.arange(6)]), x[0].exp(), (6, 6)) @ x
-    ),
-    "sparse_round_trip": lambda x: x.to_sparse().to_dense() * x,
     # Transforms
     "func_grad": lambda x: torch.func.grad(lambda z: (z @ z).sin().sum())(x),
     "func_vjp": lambda x: torch.func.vjp(lambda z: z.cumsum(0).tanh(), x)[1](x)[0],
@@ -240,10 +240,23 @@ OPERATIONS = {
     "func_vmap": lambda x: torch.vmap(lambda row: row.outer(row).softmax(0) @ row)(x),
     "func_hessian": lambda x: torch.func.hessian(lambda z: z.cumsum(0).cos().sum())(x[0]) @ x,
     "functional_jacobian": lambda x: torch.autograd.functional.jacobian(lambda z: z.softmax(0), x[0]) @ x,
+    "forward_mode": lambda x: torch.func.jacfwd(lambda z: z.softmax(0))(x[0]),
+    "sparse_in_inference_mode": torch.inference_mode()(
+        lambda x: sparse().to_sparse() @ (sparse().to_sparse_csr() @ x)
+    ),
     # Degenerate
     "identity": lambda x: x,
     "constant": lambda x: torch.ones(3),
     "one_number": lambda x: x.square().sum(),
     "expanded_output": lambda x: x.mean(0).expand(4, 6),
     "same_output_twice": lambda x: [x.sin()] * 2,
+}
+
+# The record cannot follow these, so a small solver with one of them gets finite differences.
+UNRECORDED = {
+    "sparse_weights_from_y": lambda x: (
+        torch.sparse_coo_tensor(torch.stack([ORDER, torch.arange(6)]), x[0].exp(), (6, 6)) @ x
+    ),
+    "sparse_round_trip": lambda x: x.to_sparse().to_dense() * x,
+    "embedding_bag": lambda x: F.embedding_bag(ORDER.view(2, 3), x),
 }

@@ -174,7 +174,7 @@ def adam_foreach():
     return descent(lambda x: torch.optim.AdamW(x, 0.02, eps=1e-2, amsgrad=True, foreach=True), 3)
 
 
-@ZOO.add
+@ZOO.add(**DIFFERENCES)
 def adam_fused():
     return descent(lambda x: torch.optim.Adam(x, 0.02, eps=1e-2, fused=True), 3)
 

@@ -1,0 +1,85 @@
+"""What `audit` promises beyond its parts: bad input, batches, seeds, accuracy and devices."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+
+import invfold
+from tests.jacobian.zoo.parts import convnet, picture
+
+QUICK = {"count": 10, "starts": 2, "steps": 4, "grid": 3}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"k": 65}, "only 64 singular values"),
+        ({"k": 0}, "k is 0"),
+        ({"dim": 2.5}, "dim is 2.5"),
+        ({"radius": 0}, "radius is 0"),
+        ({"radius": -1}, "above zero"),
+        ({"radius": 1, "snr_db": 50}, "Both"),
+        ({"snr_db": math.nan}, "snr_db is nan"),
+        ({"snr_db": []}, "empty"),
+        ({"snr_db": 200}, "lost when y is rounded"),
+        ({"grid": 4}, "odd"),
+        ({"tol": 1}, "tol is 1"),
+        ({"truth": torch.ones(3)}, "truth has shape"),
+    ],
+)
+def test_bad_argument_is_named(options, words):
+    with pytest.raises(invfold.InvfoldError, match=words):
+        invfold.audit(convnet(), picture(), **options)
+
+
+def test_job_beyond_the_memory_is_refused_with_an_estimate(monkeypatch):
+    monkeypatch.setattr("invfold.limits.free_memory", lambda device: 10**8)
+    with pytest.raises(invfold.InvfoldError, match=r"needs about 0\.\d GB.*0\.1 GB free.*fewer"):
+        invfold.jacobian_spectrum(torch.sin, picture(side=256), k=200)
+
+
+def iterated(network, coupled):
+    def solver(y):
+        x = y
+        for _ in range(8):
+            x = 0.5 * y + 0.3 * network(x - (x.mean() if coupled else x.mean((1, 2, 3), keepdim=True)))
+        return x
+
+    return solver
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_batches_change_no_sample(coupled):
+    solver = iterated(convnet(), coupled)
+    batched = invfold.sample(solver, picture(), 20)
+    # An input without the leading axis of 1 is never stacked.
+    single = invfold.sample(lambda y: solver(y.view(1, 1, 8, 8)), picture().view(8, 8), 20)
+    torch.testing.assert_close(batched.changes, single.changes, rtol=1e-4, atol=0)
+
+
+def test_seed_decides_everything_and_parts_match_the_whole():
+    solver, y = convnet(), picture()
+    one, again, other = (invfold.audit(solver, y, 30, seed=seed, **QUICK).levels[0] for seed in (1, 1, 2))
+    assert torch.equal(one.attack.delta, again.attack.delta)
+    assert not torch.equal(one.samples.delta, other.samples.delta)
+    assert torch.equal(one.samples.delta, invfold.sample(solver, y, 30, 10, seed=1).delta)
+
+
+def test_accuracy_stands_beside_stability():
+    truth = picture()
+    audit = invfold.audit(lambda y: 2 * y - truth, truth + 0.01, 40, truth=truth, **QUICK)
+    assert audit.psnr_db == pytest.approx(20 * math.log10((truth.max() - truth.min()) / 0.02), abs=1e-3)
+    assert f"{audit.psnr_db:.1f} dB" in audit.finding
+    assert audit.levels[0].attack.gain == pytest.approx(2, rel=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpu_gives_what_the_cpu_gives():
+    network, y = convnet(1, nn.ReLU(), nn.Conv2d(4, 4, 3, 1, 1), nn.GELU()), picture(side=16)
+    on_cpu = invfold.audit(iterated(network, False), y, 60)
+    on_gpu = invfold.audit(iterated(network.cuda(), False), y.cuda(), 60)
+    assert on_gpu.spectrum.input_directions.is_cuda
+    torch.testing.assert_close(on_gpu.spectrum.values.cpu(), on_cpu.spectrum.values, rtol=1e-3, atol=0)
+    assert on_gpu.levels[0].attack.gain == pytest.approx(on_cpu.levels[0].attack.gain, rel=0.02)
