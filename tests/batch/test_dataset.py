@@ -2,6 +2,7 @@ import csv
 import gc
 import io
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ Y = measurements(4)
 @pytest.fixture(autouse=True)
 def no_pages(monkeypatch):
     """Drawing takes longer than these audits. test_page.py covers it."""
-    monkeypatch.setattr("invfold.batch.dataset.write_page", lambda *_: None)
+    monkeypatch.setattr("invfold.Comparison.report", lambda *_, **__: None)
 
 
 def run(solvers, data, out, **options):
@@ -75,8 +76,8 @@ def test_a_rerun_does_only_the_new_work(tmp_path):
         ({"solvers": {"another": harsh}}, "other items or solvers"),
         ({"seed": 1}, "seed was 0"),
         ({"mask": GAINS > 1}, "mask was None"),
-        ({"data": Y[:2].flip(0)}, "item '0' or its truth has changed"),
-        ({"truth": Y[:2]}, "item '0' or its truth has changed"),
+        ({"data": Y[:2].flip(0)}, "item '0' has changed"),
+        ({"truth": Y[:2]}, "item '0' has changed"),
         ({"solvers": {"s": lambda y: 1.005 * harsh(y)}}, "no longer gives"),
         # The same output at the measurement, but not the same stability.
         ({"solvers": {"s": lambda y: harsh(y) + 50 * (y - Y[0])}}, "no longer gives"),
@@ -184,6 +185,10 @@ def test_each_item_can_have_its_own_measured_entries(tmp_path):
         ({"data": iter(Y)}, "has a length"),
         ({"data": np.float32(1)}, "Cannot take items"),
         ({"snr": 3}, "no setting 'snr'"),
+        ({"per_item": {"k": [1] * 4}}, "cannot differ"),
+        ({"per_item": {"mask": Y}, "mask": GAINS}, "both for all items and for each"),
+        ({"per_item": {"region": Y[:3]}}, "4 measurements and 3 regions"),
+        ({"quantity": "torch:no_such_function"}, "has no 'no_such_function'"),
         ({"executor": 4}, "no submit"),
         ({"device": "abacus"}, "abacus"),
     ],
@@ -201,3 +206,27 @@ def test_other_files_in_the_folder_are_never_replaced(tmp_path, name):
     with pytest.raises(InvfoldError, match="another"):
         run(harsh, Y, tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_each_item_can_have_its_own_noise_level_and_region(tmp_path):
+    regions = torch.stack([GAINS < 10, GAINS < 3])
+    items = [{"y": y, "lesion": region} for y, region in zip(Y, regions, strict=False)]
+    options = {"key": "y", "per_item_keys": {"region": "lesion"}}
+    with ThreadPoolExecutor(1) as thread:
+        found = run(harsh, items, tmp_path, per_item={"noise_std": [0.5, 4.0]}, executor=thread, **options)
+    assert [record.singular_values[0] for record in found.records] == pytest.approx([1.5, 8], rel=1e-3)
+    with pytest.raises(InvfoldError, match="item '1' has changed"):
+        run(harsh, items, tmp_path, per_item={"noise_std": [0.5, 2.0]}, **options)
+
+
+def test_a_run_loads_from_its_folder_even_if_unfinished(tmp_path):
+    comparison = run([mild, harsh], Y[:2], tmp_path)
+    loaded = invfold.Comparison.load(tmp_path)
+    assert (loaded.records, loaded.settings) == (comparison.records, comparison.settings)
+    next(tmp_path.glob("records/harsh*/1*")).unlink()
+    (missing,) = invfold.Comparison.load(tmp_path).failures
+    assert (missing.solver, missing.item, missing.seed) == ("harsh", "1", comparison.records[3].seed)
+    with pytest.raises(InvfoldError, match="holds no run"):
+        invfold.Comparison.load(tmp_path / "records")
+    with pytest.raises(InvfoldError, match=r"Comparison\.load"):
+        invfold.load(tmp_path)

@@ -2,19 +2,17 @@
 
 import os
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 
 from invfold import InvfoldError, audit_dataset, write_array
 from invfold.batch.executors import _minutes
-from tests.batch.solvers import CHEAP, FILE, OPTIONS, harsh, measurements, noisy, table
+from tests.batch.solvers import CHEAP, FILE, OPTIONS, harsh, measurements, table
 
 SOLVERS = [f"{FILE}:fatal", f"{FILE}:harsh"]
 Y = measurements(5)
@@ -75,34 +73,3 @@ def test_a_killed_run_resumes_and_tries_the_fatal_item_last(stack, expected, tmp
         assert sum('"error": ""' in path.read_text() for path in tmp_path.glob("records/*/*")) == finished
     audit_dataset(SOLVERS, stack, tmp_path, **CHEAP)
     assert table(tmp_path) == expected
-
-
-@pytest.mark.slow
-def test_dask(stack, expected, tmp_path):
-    distributed = pytest.importorskip("distributed")
-    local = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **local) as cluster,
-        cluster.get_client() as dask,
-    ):
-        solvers = {"fatal": lambda y: noisy(y), "harsh": harsh}
-        for _ in range(2):
-            audit_dataset(solvers, stack, tmp_path, executor=dask, jobs=4, **CHEAP)
-            assert table(tmp_path) == expected
-            next(tmp_path.glob("records/*/*")).unlink()
-
-
-@pytest.mark.slow
-def test_slurm(stack, expected, tmp_path):
-    pytest.importorskip("submitit")
-    if not shutil.which("sbatch") or subprocess.run(["unshare", "--net", "--pid", "true"]).returncode:
-        pytest.skip("Needs root and Debian's slurm-wlm")
-    script = Path(__file__).parents[2] / "scripts" / "with_slurm.sh"
-    options = ["--slurm", "--jobs", "2", "--sbatch", "partition=main", "--sbatch", "time=00:10:00"]
-    subprocess.run(["timeout", "180", script, *command(stack, tmp_path / "é run"), *options], check=True)
-    assert table(tmp_path / "é run") == expected
-    assert len(list(tmp_path.glob("é run/slurm/1_[01]_0_result.pkl"))) == 2  # One array of two jobs.

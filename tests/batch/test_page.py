@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from invfold import audit_dataset
+from invfold.cli.app import app
 from tests.batch.solvers import CHEAP, harsh, measurements, mild, table
 
 NAME = '=HYPERLINK("x");+1 </td><b id="mine">é $x^$'
@@ -30,14 +32,19 @@ def test_names_stay_text_in_the_table_and_the_charts(comparison):
     assert "<b id" not in comparison._repr_html_()
 
 
-def test_the_page_ranks_items_and_links_to_the_worst(comparison):
+def test_the_page_ranks_items_and_links_to_the_worst(comparison, tmp_path):
+    """Rebuilt by `invfold report`, away from the run's folder."""
+    CliRunner().invoke(
+        app, ["report", str(comparison.folder), "--out", str(tmp_path)], catch_exceptions=False
+    )
+    assert (comparison.folder / "report.html").read_bytes().count(b'href="audits/') == 2
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Needs Chromium on the PATH: apt install chromium")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         page, problems = driver.chromium.launch(executable_path=chromium).new_page(offline=True), []
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda r: r.url.startswith(("data:", "file:")) or problems.append(r.url))
-        page.goto((comparison.folder / "report.html").as_uri())
+        page.goto((tmp_path / "report.html").as_uri())
         assert NAME in page.inner_text("h1") and not page.locator("#mine").count()
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
         ranked = sorted(comparison.finished[NAME], key=lambda record: -record.amplification_db)

@@ -9,7 +9,7 @@ import invfold
 from invfold import InvfoldError, write_array
 from invfold.cli.app import app
 from tests.batch.solvers import FILE, GAINS, OPTIONS, measurements, table
-from tests.files.samples import dicom
+from tests.files.samples import SLICES, dicom, make_series, same
 
 USER_CODE = """
 import torch
@@ -36,7 +36,7 @@ def workspace(tmp_path, monkeypatch):
 @pytest.fixture
 def no_pages(monkeypatch):
     monkeypatch.setattr("invfold.Audit.report", lambda *_, **__: None)
-    monkeypatch.setattr("invfold.batch.dataset.write_page", lambda *_: None)
+    monkeypatch.setattr("invfold.Comparison.report", lambda *_, **__: None)
 
 
 def audit(*arguments):
@@ -78,6 +78,31 @@ def test_keys_mask_noise_region_and_precision_reach_the_audit(no_pages):
     assert result.y.dtype == torch.float32 and result.psnr_db is not None
 
 
+def test_one_file_can_hold_every_question_and_the_quantity_is_named_like_a_solver(no_pages):
+    np.savez("scan.npz", y=measurements(1)[0], std=np.arange(1, 7), lesion=np.arange(6) > 0)
+    options = "--key y --noise-std-key std --region-key lesion --quantity torch:neg --dim 1 --tol 1e-4"
+    audit(f"{FILE}:harsh", "scan.npz", *options.split())
+    result = invfold.load("out/audit.h5")
+    assert result.spectrum.values.tolist() == pytest.approx([6, 6, 6], rel=1e-3)
+    assert torch.equal(result.output, -GAINS * result.y) and result.levels[0].manifold.dim == 1
+
+
+def test_items_get_their_own_questions_from_a_key_a_folder_or_a_stack(no_pages):
+    np.savez("scan.npz", y=measurements(2), seen=[GAINS > 0, GAINS < 10])
+    write_array("std.npy", np.outer([1, 5], np.ones(6)))
+    write_array("lesions/1.npy", (GAINS != 2)[None])
+    write_array("lesions/2.npy", (GAINS != 3)[None])
+    options = "--key y --axis 0 --mask-key seen --noise-std std.npy --per-item noise-std --region lesions"
+    audit(f"{FILE}:harsh", "scan.npz", *options.split(), "--quantity", "torch:neg")
+    found = [record.singular_values for record in invfold.Comparison.load("out").records]
+    np.testing.assert_allclose(found, [[10, 3, 1], [10, 5, 5]], rtol=1e-3)
+
+
+def test_a_dicom_series_as_one_volume(tmp_path, no_pages):
+    audit("torch:neg", make_series(tmp_path / "series", SLICES), "--series")
+    same(invfold.load("out/audit.h5").y, SLICES)
+
+
 def test_a_failing_item_ends_in_an_error_after_the_rest_are_done(no_pages):
     stack = measurements(3)
     stack[0, 0] = torch.inf
@@ -105,6 +130,9 @@ def test_a_dataset_by_name_and_two_solvers_on_one_file(no_pages):
         (["torch:tanh", "gone.npy"], "No such file"),
         (["torch:tanh", "y.npy", "--device", "abacus"], "abacus"),
         (["torch:tanh", "y.npy", "--sbatch", "time=5"], "without --slurm"),
+        (["torch:tanh", "y.npy", "--radius", 1], "radius"),
+        (["torch:tanh", "y.npy", "--axis", 0, "--per-item", "mask"], "--per-item needs"),
+        (["torch:tanh", "y.npy", "--axis", 0, "--series"], "one volume"),
         (["torch:tanh", dicom("emri_small.dcm"), "--ndim", 2], "--axis 0"),
     ],
 )

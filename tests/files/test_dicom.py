@@ -9,22 +9,7 @@ import torch
 
 from invfold import InvfoldError, read_array, write_array
 from invfold.files.collection import open_collection
-from tests.files.samples import dicom, same
-
-
-def make_series(folder, slices, uid="1.2.3", prefix="IM"):
-    """Names and instance numbers both disagree with the order in space."""
-    folder.mkdir(exist_ok=True)
-    for place, values in enumerate(slices):
-        data = pydicom.dcmread(dicom("CT_small.dcm"))
-        data.set_pixel_data((values + 1024).astype(np.int16), "MONOCHROME2", 16)
-        data.SeriesInstanceUID, data.InstanceNumber = uid, 7 * place % len(slices)
-        data.ImagePositionPatient = [0, 0, 2.5 * place - 5]
-        data.save_as(folder / f"{prefix}{len(slices) - place}")
-    return folder
-
-
-SLICES = np.random.default_rng(0).integers(-1000, 2000, (5, 6, 8)).astype(np.float32)
+from tests.files.samples import SLICES, dicom, make_series, same
 
 
 @pytest.mark.parametrize("name", ["ct.dcm", "CT é.DCM", "IM0001", "1.2.840.113619.2.55", "a.IMA"])

@@ -1,4 +1,5 @@
 import math
+import shutil
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 import invfold
 from invfold import InvfoldError
 
-VERSION_1 = Path(__file__).parent / "version1"
+VERSION_1 = Path(__file__).parent / "fixtures"
 
 
 @cache
@@ -98,3 +99,30 @@ def test_damage_is_noticed(tmp_path):
         path.write_bytes(content)
         with pytest.raises(InvfoldError, match=r"a\.h5"):
             invfold.load(path)
+
+
+# Users keep files like these. Never write them again: a new format version adds its own.
+def test_a_version_1_audit_still_loads_and_reports(tmp_path):
+    """The audit of y -> gains * y at 40 dB, with a truth that lies 0.1 above the output."""
+    gains, y = torch.tensor([[10.0, 3, 2], [1, 1, 1]]), torch.arange(1.0, 7).view(2, 3)
+    audit = invfold.load(VERSION_1 / "audit-v1.h5")
+    (level,) = audit.levels
+    assert torch.equal(audit.y, y) and torch.equal(audit.output, gains * y)
+    assert audit.spectrum.values.tolist() == pytest.approx([10, 3, 2], rel=1e-3)
+    assert level.radius == pytest.approx(y.norm().item() / 100)
+    assert level.attack.gain == pytest.approx(10, rel=1e-3) and audit.psnr_db == pytest.approx(
+        35.56, abs=0.01
+    )
+    torch.testing.assert_close(level.manifold.linear([level.radius, 0]), level.manifold.grid_outputs[2, 1])
+    audit.report(tmp_path / "report.html")
+    assert "35.6 dB" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_version_1_run_still_loads_and_reports(tmp_path):
+    """Solvers with top gains of 10 and its square root, on one measurement and on one that holds NaN."""
+    comparison = invfold.Comparison.load(shutil.copytree(VERSION_1 / "run-v1", tmp_path / "run"))
+    top = {solver: record.singular_values[0] for solver, (record,) in comparison.finished.items()}
+    assert top == pytest.approx({"harsh": 10, "mild": 10**0.5}, rel=1e-3)
+    assert [(record.item, "NaN" in record.error) for record in comparison.failures] == [("1", True)] * 2
+    comparison.report(tmp_path / "report.html")
+    assert "mild is the least unstable" in (tmp_path / "report.html").read_text(encoding="utf-8")

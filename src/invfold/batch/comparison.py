@@ -8,7 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+from invfold.atomic import PathLike
 from invfold.batch.records import Record
+from invfold.batch.store import Store, read_settings
 from invfold.report.html import decibels
 
 
@@ -38,6 +40,13 @@ class Comparison:
     folder: Path
     records: tuple[Record, ...] = field(repr=False)
     settings: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Comparison":
+        """Read a run's folder, without its solvers or data. What is not finished counts as failed."""
+        path = Path(folder).absolute()
+        settings = read_settings(path)
+        return cls(path, Store(path, settings["keep"]).read_all(lambda *_: "Not finished yet."), settings)
 
     @property
     def failures(self) -> list[Record]:
@@ -116,6 +125,12 @@ class Comparison:
         if jumping := [standing.solver for standing in self.standings if standing.jumps]:
             text += f" The output jumps on some items in {' and '.join(jumping)}."
         return f"{text} {failed}" if self.failures else text
+
+    def report(self, path: PathLike, overwrite: bool = False, title: str | None = None) -> None:
+        """Write the HTML page. It links to the pages of the kept audits, in the run's folder."""
+        from invfold.batch.page import write_page
+
+        write_page(self, Path(path), overwrite, title)
 
     def figures(self) -> dict[str, Any]:
         """The page's charts by name, as matplotlib figures."""

@@ -30,14 +30,16 @@ class Layout:
 
     def check_device(self) -> None:
         try:
-            torch.empty(0, device=self.device)
+            torch.ones(1, device=self.device).item()
         except Exception as error:  # The type depends on the backend.
-            raise InvfoldError(f"Cannot use the device {self.device!r}: {error}. Choose another.") from error
+            raise InvfoldError(
+                f"torch cannot use the device '{self.device}' here. Try --device cpu."
+            ) from error
 
-    def arguments(self, y: Any, truth: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    def arguments(self, y: Any, settings: dict[str, Any]) -> dict[str, Any]:
         """The keyword arguments of `audit`."""
         y = tree_map_only((Tensor, np.ndarray), self._measurement, y)
-        given = settings | {"truth": truth}
+        given = dict(settings)
         if isinstance(given.get("mask"), str) and given["mask"] == NONZERO:
             given["mask"] = tree_map_only((Tensor, np.ndarray), lambda part: part != 0, y)
         return tree_map_only(Tensor, lambda part: part.to(self.device), given) | {"y": y}

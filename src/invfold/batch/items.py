@@ -1,4 +1,4 @@
-"""The items of a data set: a name, a seed, a measurement and perhaps a truth for each."""
+"""The items of a data set: a name, a seed, a measurement, and perhaps a truth or a mask."""
 
 import hashlib
 import operator
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
@@ -68,16 +67,27 @@ class Source:
 
 
 class Items:
-    """Measurements paired with truths. An item's seed follows from its name, not from its place."""
+    """Measurements, each with its own arguments for `audit`, such as a truth.
 
-    def __init__(self, data: Any, truth: Any, key: Key, truth_key: Key, axis: int | None, seed: int) -> None:
+    `paired` gives each such argument's data and key; data of None is that of the measurements.
+    An item's seed follows from its name, not from its place.
+    """
+
+    def __init__(
+        self, data: Any, key: Key, paired: dict[str, tuple[Any, Key]], axis: int | None, seed: int
+    ) -> None:
         self._y, self._seed = Source(data, key, axis), seed
         # A name that is not valid UTF-8 could not be written to a page.
         self.names: Any = [name.encode(errors="backslashreplace").decode() for name in self._y.names]
-        self._truth, self._same_item = None, truth is None and not isinstance(self._y.data, Collection)
-        if truth is not None or truth_key is not None:
-            self._truth = Source(data if truth is None else truth, truth_key, axis)
-            _check_pairs(self._y, self._truth)
+        self._paired: dict[str, Source] = {}
+        self._in_same_item: set[str] = set()
+        for name, (own, own_key) in paired.items():
+            if own is None and own_key is None:
+                continue
+            self._paired[name] = Source(data if own is None else own, own_key, axis)
+            _check_pairs(self._y, self._paired[name], name)
+            if own is None and not isinstance(self._y.data, Collection):
+                self._in_same_item.add(name)
         if isinstance(self._y.data, Collection):
             return
         first, _ = self.read(0)  # A wrong key fails here, and not once for each item.
@@ -91,21 +101,22 @@ class Items:
         """31 bits, which every generator takes and a spreadsheet shows in full."""
         return int.from_bytes(hashlib.sha256(f"{self._seed}/{self.names[index]}".encode()).digest()[:4]) >> 1
 
-    def read(self, index: int) -> tuple[Any, Any]:
-        """y and the truth. Both are read under the item's seed, as a Dataset may draw noise or crops."""
+    def read(self, index: int) -> tuple[Any, dict[str, Any]]:
+        """y and its own arguments. All are read under the item's seed, as a Dataset may draw noise."""
         with seeded(self.seed(index)):
             item = self._y.item(index)
-        if self._truth is None:
-            return _part(item, self._y.key), None
-        # One draw gives both parts of a Dataset's item, so that they belong together.
-        with seeded(self.seed(index)):
-            other = item if self._same_item else self._truth.item(index)
-        return _part(item, self._y.key), _part(other, self._truth.key)
+        own = {}
+        for name, source in self._paired.items():
+            # One draw gives all parts of a Dataset's item, so that they belong together.
+            with seeded(self.seed(index)):
+                own[name] = _part(item if name in self._in_same_item else source.item(index), source.key)
+        return _part(item, self._y.key), own
 
     def only(self, indices: set[int]) -> "Items":
         part = copy(self)
         part.names = {i: self.names[i] for i in indices}
-        part._y, part._truth = self._y.only(indices), self._truth and self._truth.only(indices)
+        part._y = self._y.only(indices)
+        part._paired = {name: source.only(indices) for name, source in self._paired.items()}
         return part
 
 
@@ -113,7 +124,7 @@ def digest(value: Any) -> str:
     """A fingerprint of the numbers in nested tensors."""
     hashed = hashlib.sha256()
     for leaf in tree_leaves(value):
-        if isinstance(leaf, torch.Tensor | np.ndarray):
+        if isinstance(leaf, Tensor | np.ndarray | np.number | int | float):
             values = np.ascontiguousarray(to_numpy(leaf) if isinstance(leaf, Tensor) else leaf)
             hashed.update(f"{values.dtype}{values.shape}".encode())
             hashed.update(values.data)
@@ -134,20 +145,21 @@ def _part(item: Any, key: Key) -> Any:
     return parts[str(key)]
 
 
-def _check_pairs(y: Source, truth: Source) -> None:
-    if len(y.names) != len(truth.names):
+def _check_pairs(y: Source, other: Source, name: str) -> None:
+    if len(y.names) != len(other.names):
         raise InvfoldError(
-            f"There are {len(y.names)} measurements and {len(truth.names)} truths. Give one truth for each."
+            f"There are {len(y.names)} measurements and {len(other.names)} {name}s. Give one {name} for each"
+            + (", or mask='nonzero' (--mask nonzero)." if name == "mask" else ".")
         )
-    if not all(isinstance(s.data, Collection) and len(s.data.files) > 1 for s in (y, truth)):
+    if not all(isinstance(s.data, Collection) and len(s.data.files) > 1 for s in (y, other)):
         return
-    if len(y.data.files) != len(truth.data.files):
+    if len(y.data.files) != len(other.data.files):
         return  # Stacks against single files: only the order can pair them.
-    marks = [_distinctive_words(source.data.files) for source in (y, truth)]
-    for first, second, *own in zip(y.data.files, truth.data.files, *marks, strict=True):
+    marks = [_distinctive_words(source.data.files) for source in (y, other)]
+    for first, second, *own in zip(y.data.files, other.data.files, *marks, strict=True):
         if own[0] != own[1]:
             raise InvfoldError(
-                f"{first} would be paired with the truth {second}. Give the two files of a pair the same "
+                f"{first} would be paired with the {name} {second}. Give the two files of a pair the same "
                 "name, apart from words that all in their folder share."
             )
 

@@ -1,8 +1,12 @@
 """The page that compares solvers over a data set."""
 
 import heapq
+import os
 from collections import Counter
+from pathlib import Path
+from urllib.parse import quote
 
+from invfold.atomic import refuse_existing
 from invfold.batch.charts import figures, level_labels
 from invfold.batch.comparison import Comparison
 from invfold.batch.records import Record, worst_first
@@ -15,25 +19,29 @@ MAX_ROWS = 500
 MAX_ITEM_PAGES = 10
 
 
-def write_page(comparison: Comparison, store: Store) -> None:
-    """Write report.html, and a page for each of the least stable items whose audit was kept."""
+def write_page(comparison: Comparison, path: Path, overwrite: bool, title: str | None) -> None:
+    """Write the page, and one for each of the least stable items whose audit was kept."""
+    refuse_existing(path, overwrite)
+    store = Store(comparison.folder, comparison.settings["keep"])
     ranked = {
         s: heapq.nsmallest(MAX_ROWS, records, worst_first) for s, records in comparison.finished.items()
     }
     html = render(
         "comparison.html",
-        title=f"Stability of {', '.join(comparison.finished)}",
+        title=title or f"Stability of {', '.join(comparison.finished)}",
         comparison=comparison,
         figures=_embedded(comparison),
         labels=level_labels(comparison),
         ranked=ranked,
         links={
-            (r.solver, r.item): _item_page(r, store) for rs in ranked.values() for r in rs[:MAX_ITEM_PAGES]
+            (r.solver, r.item): _item_page(r, store, path.parent)
+            for rs in ranked.values()
+            for r in rs[:MAX_ITEM_PAGES]
         },
         notes=Counter((r.solver, note) for r in comparison.records for note in r.notes).most_common(12),
         max_rows=MAX_ROWS,
     )
-    write_html(html, store.folder / "report.html", overwrite=True)
+    write_html(html, path, overwrite)
 
 
 def notebook_html(comparison: Comparison) -> str:
@@ -45,7 +53,7 @@ def _embedded(comparison: Comparison) -> dict[str, str]:
         return {name: embed_figure(figure) for name, figure in figures(comparison).items()}
 
 
-def _item_page(record: Record, store: Store) -> str | None:
+def _item_page(record: Record, store: Store, linked_from: Path) -> str | None:
     saved, page = store.audit_path(record), store.audit_path(record, ".html")
     if not saved.exists():
         return None
@@ -53,4 +61,4 @@ def _item_page(record: Record, store: Store) -> str | None:
         load_result(saved).report(
             page, overwrite=True, title=f"Stability of {record.solver} on {record.item}"
         )
-    return page.relative_to(store.folder).as_posix()
+    return quote(os.fsencode(Path(os.path.relpath(page, linked_from)).as_posix()))

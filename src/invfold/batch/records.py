@@ -8,6 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 from invfold.stability.results import Audit
 
+INTERRUPTED = "The process ended during this item."
+
 
 @dataclass(frozen=True)
 class Record:
@@ -25,7 +27,7 @@ class Record:
         jumps: Whether finite changes far exceed the linear prediction.
         levels: For each input SNR, the output SNR that each method found.
         notes: The audit's notes.
-        data_digest: A fingerprint of y and the truth, to notice changed data on resuming.
+        data_digest: A fingerprint of y and what is paired with it, to notice changed data on resuming.
         output_sketch: Random projections of S(y), to notice a changed solver on resuming.
     """
 

@@ -4,23 +4,25 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from invfold.atomic import atomic_path, refuse_existing
-from invfold.batch.records import Record, worst_first
+from invfold.batch.records import INTERRUPTED, Record, worst_first
 from invfold.errors import InvfoldError
 from invfold.stability.results import Audit
 
 FORMAT = "invfold run"
 VERSION = 1
 AFRESH = "Choose another folder, or start afresh with overwrite=True (--overwrite)."
+_OWN_FILES = ("results.csv", "report.html", "contents.json")
 
 
 @dataclass(frozen=True)
 class Store:
-    """`run.json`, a record for each solver and item, and whole audits of the `keep` least stable."""
+    """The settings, the contents, a record for each solver and item, and the `keep` least stable audits."""
 
     folder: Path
     keep: int
@@ -33,7 +35,7 @@ class Store:
             for name in ("records", "audits"):
                 if (self.folder / name).exists():
                     raise InvfoldError(f"{self.folder / name} belongs to no run. Choose another folder.")
-            for name in ("results.csv", "report.html"):
+            for name in _OWN_FILES:
                 refuse_existing(self.folder / name, overwrite)
         elif (before := _read_json(manifest))["settings"] == settings and not overwrite:
             return
@@ -48,9 +50,24 @@ class Store:
             for name in ("records", "audits"):
                 if (self.folder / name).exists():
                     shutil.rmtree(self.folder / name)
-            for name in ("results.csv", "report.html"):
+            for name in _OWN_FILES:
                 (self.folder / name).unlink(missing_ok=True)
         _write_json(manifest, {"settings": settings})
+
+    def write_contents(self, solvers: list[str], seeds: dict[str, int]) -> None:
+        """The solvers, and the items with their seeds, in order."""
+        _write_json(self.folder / "contents.json", {"solvers": solvers, "items": seeds})
+
+    def read_all(self, why_missing: Callable[[str, int], str]) -> tuple[Record, ...]:
+        """A record for each item and solver. `why_missing` gets a solver's name and an item's index."""
+        contents, records = _read_json(self.folder / "contents.json"), []
+        for index, (item, seed) in enumerate(contents["items"].items()):
+            for solver in contents["solvers"]:
+                record = self.read(solver, item)
+                if record is None or record.error == INTERRUPTED:
+                    record = Record(solver, item, seed, why_missing(solver, index))
+                records.append(record)
+        return tuple(records)
 
     def has_results(self, solver: str | None = None) -> bool:
         paths = self.folder.glob(f"records/{'*' if solver is None else _file_name(solver)}/[!.]*.json")
@@ -108,6 +125,12 @@ class Store:
     @staticmethod
     def _load(path: Path) -> Record:
         return Record(**_read_json(path)["record"])
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    if not all((folder / name).is_file() for name in ("run.json", "contents.json")):
+        raise InvfoldError(f"{folder} holds no run on a data set. Give the folder that has its run.json.")
+    return _read_json(folder / "run.json")["settings"]
 
 
 def _file_name(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from invfold.batch.inputs import Layout
 from invfold.batch.items import Items, digest
-from invfold.batch.records import Record, record_of
+from invfold.batch.records import INTERRUPTED, Record, record_of
 from invfold.batch.solvers import load_solver
 from invfold.batch.store import AFRESH, Store
 from invfold.errors import InvfoldError, StabilityWarning
@@ -19,13 +19,13 @@ from invfold.stability.results import Audit
 
 Pair = tuple[str, int]  # A solver's name and an item's index.
 
-INTERRUPTED = "The process ended during this item."
 # Audits seed the global generators, which an executor's threads share.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def run_audit(solver: Any, y: Any, truth: Any, layout: Layout, settings: dict[str, Any]) -> Audit:
-    arguments = layout.arguments(y, truth, settings)
+def run_audit(solver: Any, y: Any, layout: Layout, settings: dict[str, Any]) -> Audit:
+    arguments = layout.arguments(y, settings)
+    arguments["quantity"] = load_solver(settings.get("quantity"), layout.device)
     try:
         return audit(solver, **arguments)
     except InvfoldError as error:
@@ -107,10 +107,10 @@ class Task:
     def _audit(self, name: str, solver: Any, index: int, settings: dict[str, Any]) -> tuple[Record, Audit]:
         with _ONE_AT_A_TIME, warnings.catch_warnings():
             warnings.simplefilter("ignore", StabilityWarning)  # The record has it, as `jumps`.
-            y, truth = self.items.read(index)
-            fingerprint = digest((y, truth))
-            own = {"seed": self.items.seed(index), "progress": False}
-            result = run_audit(solver, y, truth, self.layout, settings | own)
+            y, own = self.items.read(index)
+            fingerprint = digest((y, own))
+            own |= {"seed": self.items.seed(index), "progress": False}
+            result = run_audit(solver, y, self.layout, settings | own)
         return record_of(result, name, self.items.names[index], fingerprint), result
 
 

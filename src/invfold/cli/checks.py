@@ -13,9 +13,6 @@ def refuse_unwritable(folder: Path) -> None:
 
 
 def refuse_unusable(device: str) -> None:
-    import torch
+    from invfold.batch.inputs import Layout
 
-    try:
-        torch.ones(1, device=device).item()
-    except Exception as error:  # Each of torch's backends fails in its own way.
-        raise InvfoldError(f"torch cannot use the device '{device}' here. Try --device cpu.") from error
+    Layout(device=device).check_device()

@@ -1,6 +1,5 @@
 """`invfold demo`: the deblurring experiment of the instability manifold paper."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ import typer
 from typer import Option
 
 from invfold.atomic import refuse_existing
+from invfold.cli.checks import refuse_unusable, refuse_unwritable
 from invfold.errors import InvfoldError
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def demo(
     saved, page = out / "audit.h5", out / "report.html"
     for path in (saved, page):
         refuse_existing(path, overwrite)
-    _refuse_unwritable(out)
-    _refuse_unusable(device)
+    refuse_unwritable(out)
+    refuse_unusable(device)
 
     import invfold
     from invfold.imaging.deblurring import deblurring_problem, tuned_wiener
@@ -61,22 +61,6 @@ def demo(
     print(f"\n{summary(audit)}")
     print(f"PSNR of a Wiener filter tuned on the truth: {decibels(wiener)}; of y: {decibels(blurred)}")
     print(f"\nSaved {saved}. Open {page}")
-
-
-def _refuse_unwritable(folder: Path) -> None:
-    """Now, and not after a minute's work."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InvfoldError(f"{nearest} is not a writable folder. Choose another with --out.")
-
-
-def _refuse_unusable(device: str) -> None:
-    import torch
-
-    try:
-        torch.ones(1, device=device).item()
-    except Exception as error:  # Each of torch's backends fails in its own way.
-        raise InvfoldError(f"torch cannot use the device '{device}' here. Try --device cpu.") from error
 
 
 def _read_grey(path: Path) -> "Tensor":

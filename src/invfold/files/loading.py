@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from invfold.atomic import PathLike
+from invfold.errors import InvfoldError
 from invfold.files.results import load_result
 from invfold.files.stored import reading
 
@@ -16,6 +17,8 @@ def load(path: PathLike) -> Any:
     Raises:
         InvfoldError: If the file is missing, damaged, from a newer invfold, or not invfold's.
     """
+    if Path(path).is_dir():
+        raise InvfoldError(f"{path} is a folder. Name a file, or read a run with invfold.Comparison.load.")
     with reading(Path(path)), open(path, "rb") as file:
         signature = file.read(len(_HDF5_SIGNATURE))
     if signature == _HDF5_SIGNATURE:
