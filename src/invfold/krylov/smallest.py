@@ -21,6 +21,8 @@ from invfold.limits import require_memory
 _ZERO = 1e-7
 # With a side this short, an iteration would take more products than the whole matrix does.
 _SHORT_SIDE, _MOST_ENTRIES = 256, 2**25
+# Up to this side, the whole matrix takes over from an iteration that has cost three times as much.
+_MODEST_SIDE = 2048
 # Steps in which a value gets the chance to converge, before being negligible is enough.
 _PATIENCE = 300
 
@@ -58,7 +60,8 @@ def smallest_triplets(
         ConvergenceError: `max_products` did not suffice. It carries the values reached.
     """
     rows, columns = operator.rows, operator.columns
-    if min(rows, columns) <= (_SHORT_SIDE if rows * columns <= _MOST_ENTRIES else 2 * k + 30):
+    side, fits = min(rows, columns), rows * columns <= _MOST_ENTRIES
+    if side <= (_SHORT_SIDE if fits else 2 * k + 30):
         return _from_matrix(operator, k, generator)
     capacity = 6 * k + 18
     needed = capacity * (2 * columns + rows) * operator.dtype.itemsize
@@ -95,6 +98,8 @@ def smallest_triplets(
                 "max_products.",
                 found,
             )
+        if fits and side <= _MODEST_SIDE and basis.products >= 3 * side:
+            return _from_matrix(operator, k, generator)._replace(products=basis.products + side)
         directions = [vectors[i] / errors[i] for i in unsettled.nonzero()[:, 0].tolist()]
         directions = [*map(precondition, directions)] if precondition else directions
         if basis.size + len(directions) > basis.capacity:

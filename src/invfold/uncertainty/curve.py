@@ -94,13 +94,13 @@ def follow(
             break
         piece, step = pieces[-1], min(step, 1.001 * cap - length)
         guess, ahead = piece.predict(length + step)
-        if abs(ahead @ piece.frame[level]) < _STEEP or ahead @ heading < 0.8:
-            if ahead @ heading < 0.8 or abs(heading @ piece.frame[level]) > 0.99:
-                step /= 2
-                continue
+        steep = abs(ahead @ piece.frame[level]) < _STEEP
+        if ahead @ heading < 0.8 or (steep and abs(heading @ piece.frame[level]) > 0.99):
+            step /= 2
+            continue
+        if steep:
             turned = _turned(piece.frame, level, heading)
-            here = model.correct(here.z, turned[: level + 1])
-            pieces.append(Piece(turned, heading, [length], [here.z]))
+            here, heading = _begin_piece(model, pieces, here, turned, level, step)
             continue
         fixed = piece.frame[: level + 1]
         if len(pieces) > 1 and heading @ tangent > 0 and _closes(model, piece, start.z, step, fixed):
@@ -116,6 +116,9 @@ def follow(
             bend > _BAD_BEND or model.crosses_a_ridge(here.z, guess, fit.z)
         ):  # The step left its valley, and the corrector may have found another.
             step, growth = step / 2, 1.0
+            if len(piece.points) > 1 and step < 0.1 * (length - piece.lengths[-2]):
+                # The points behind are too far apart to say where the curve is heading.
+                here, heading = _begin_piece(model, pieces, here, piece.frame, level, step)
         else:
             length, here = length + norm(fit.z - here.z), fit
             piece.append(length, here.z)
@@ -124,6 +127,17 @@ def follow(
             step *= min(max(math.sqrt(_GOOD_BEND / max(bend, 1e-9)), 1), growth, to_goal)
             growth = 3.0
     return Curve(pieces, min(length, cap), "radius" if here.misfit > 0.9 * model.radius else "stalled")
+
+
+def _begin_piece(
+    model: Model, pieces: list[Piece], here: Fit, frame: Tensor, level: int, step: float
+) -> tuple[Fit, Tensor]:
+    """Add a piece that starts at the bottom of the valley in `frame`. Returns that point and its tangent."""
+    fixed, length = frame[: level + 1], pieces[-1].lengths[-1]
+    here = model.correct(here.z, fixed)
+    tangent, _ = model.tangent(here.z, pieces[-1].predict(length)[1], fixed, step)
+    pieces.append(Piece(frame, tangent, [length], [here.z]))
+    return here, tangent
 
 
 def _turned(frame: Tensor, level: int, heading: Tensor) -> Tensor:

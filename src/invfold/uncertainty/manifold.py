@@ -4,18 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from invfold.errors import ConvergenceError, DerivativeError, InvfoldError
 from invfold.jacobian.check import Check
 from invfold.jacobian.jumps import JUMP_NOTE
+from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import as_operator
 from invfold.jacobian.replay import Replay
-from invfold.jacobian.space import leaves, norm
+from invfold.jacobian.space import norm
 from invfold.jacobian.verified import Verified, with_jacobian
-from invfold.krylov.basis import Product
 from invfold.krylov.dense import dense_matrix
 from invfold.krylov.smallest import Smallest, smallest_triplets
 from invfold.limits import finite_number, require_memory, whole_number
@@ -24,6 +25,7 @@ from invfold.uncertainty import wording
 from invfold.uncertainty.grid import Grid, Point
 from invfold.uncertainty.model import Model, epsilon_of
 from invfold.uncertainty.parameters import MOST_PARAMETERS, describe_parameters
+from invfold.uncertainty.preconditioning import Preconditioner, given_preconditioner, measured_preconditioner
 from invfold.uncertainty.results import UncertaintyManifold
 
 _DEFAULT_STEPS = {1: 16, 2: 8, 3: 4, 4: 2}
@@ -41,9 +43,10 @@ class _Start(NamedTuple):
     recorded: bool
     precision: float
     matrix: Tensor | None
+    preconditioner: Preconditioner
 
 
-@torch.inference_mode(False)
+@entry_point
 @wording.in_terms_of_the_model()
 def uncertainty_manifold(
     forward: Callable[[Any], Any],
@@ -69,7 +72,7 @@ def uncertainty_manifold(
     Args:
         forward: The forward model Phi, from a signal to its data. Divide its output by the noise level
             if that differs between entries. It may use NumPy or SciPy if x has at most 256 entries.
-        x: The estimate: a real or complex tensor or array, or a tuple, list or dict of them.
+        x: The estimate: a real or complex tensor or array, a number, or a tuple, list or dict of them.
         dim: The manifold's dimension.
         radius: The largest misfit allowed, such as the norm of the noise.
         steps: How many equal steps lead from the middle of each curve to each end, which makes about
@@ -80,6 +83,7 @@ def uncertainty_manifold(
             Directions and distances are then those of x / scale.
         preconditioner: For large, ill-conditioned models: a symmetric, positive definite approximation
             to the inverse of J^T J plus a small shift. It takes and returns tensors shaped like x.
+            By default one is measured, which suits models that act much like a convolution.
         max_products: The most products with J^T J to spend on the singular vectors.
         seed: Seeds the start vectors, and any noise that `forward` draws.
         progress: Show a bar on a terminal or in a notebook.
@@ -92,20 +96,20 @@ def uncertainty_manifold(
     steps = _DEFAULT_STEPS.get(dim, 1) if steps is None else whole_number("steps", steps, 1)
     cap = None if cap is None else finite_number("cap", cap, positive=True)
     max_products = whole_number("max_products", max_products, 1)
-    problem = Problem(forward, x, noise_std=scale, seed=seed)
+    problem = Problem(forward, _with_arrays(x), noise_std=scale, seed=seed)
     _refuse_impossible(problem, dim, radius, steps)
     replay = Replay(problem)
     _refuse_large_black_box(problem, replay.fault)
-    precondition = None if preconditioner is None else _flat(problem, preconditioner)
+    given = None if preconditioner is None else given_preconditioner(problem, preconditioner)
 
     # A direction that uses a tenth of the radius on the whole way to the cap is as good as a null one.
     negligible = 0.1 * radius / (cap or _CAP * problem.scale)
-    start = _start(replay, dim, max_products, precondition, negligible, progress)
+    start = _start(replay, dim, max_products, given, negligible, progress)
     smallest = start.smallest
     null = max(smallest.floor, start.precision * smallest.largest)
     extents = [radius / value if value > null else None for value in smallest.values.tolist()]
     cap = cap or _CAP * max([problem.scale, *filter(None, extents)])
-    model = Model(replay, start.recorded, radius, precondition)
+    model = Model(replay, start.recorded, radius, start.preconditioner)
     while True:
         trusted, points = replay.trusted, []
         grid = Grid(model, smallest.right, [min(extent or cap, cap) for extent in extents], cap, steps)
@@ -142,34 +146,18 @@ def _refuse_large_black_box(problem: Problem, fault: object) -> None:
         )
 
 
-def _flat(problem: Problem, preconditioner: Callable[[Any], Any]) -> Product:
-    """The preconditioner in the problem's coordinates, which divide x by its scale."""
-    domain, unit = problem.domain, problem.perturbation(torch.ones_like(problem.centre))
-
-    def precondition(vector: Tensor) -> Tensor:
-        parts = [
-            p.to(like) for p, like in zip(domain.split(vector / unit), problem.solver.parts, strict=True)
-        ]
-        with torch.no_grad():
-            images = leaves(preconditioner(domain.assemble(parts)))
-        if [image.shape for image in images] != domain.shapes:
-            raise InvfoldError("The preconditioner changes the shape. Make it return tensors shaped like x.")
-        return (domain.flatten(images) / unit).to(vector)
-
-    if not callable(preconditioner):
-        raise InvfoldError("preconditioner is not callable. Give a function on tensors shaped like x.")
-    probe = problem.gaussian(problem.generator("preconditioner"))
-    if (
-        image := precondition(probe)
-    ).shape != probe.shape or not 0 < image.double() @ probe.double() < torch.inf:
-        raise InvfoldError(
-            "The preconditioner is not real, finite and positive definite. Mend it, or drop it."
-        )
-    return precondition
+def _with_arrays(x: Any) -> Any:
+    """Python numbers in x are unknowns too. Left as they are, they would be held fixed in silence."""
+    if isinstance(x, dict):
+        return {key: _with_arrays(part) for key, part in x.items()}
+    if isinstance(x, tuple | list):
+        parts = [_with_arrays(part) for part in x]
+        return x._make(parts) if hasattr(x, "_make") else type(x)(parts)
+    return np.float64(x) if type(x) in (int, float) else x
 
 
 def _start(
-    replay: Replay, dim: int, budget: int, precondition: Product | None, negligible: float, progress: bool
+    replay: Replay, dim: int, budget: int, given: Preconditioner | None, negligible: float, progress: bool
 ) -> _Start:
     problem = replay.problem
 
@@ -178,6 +166,8 @@ def _start(
             raise DerivativeError("Small singular values need the forward model's record in float64")
         _refuse_large_black_box(problem, not verified.is_recorded and "The record fails its checks")
         operator, generator = as_operator(problem, verified.products), problem.generator("smallest")
+        preconditioner = given or measured_preconditioner(problem, operator)
+        precondition = preconditioner(operator, negligible)
         try:
             with progress_bar("singular vectors", progress) as bar:
                 found = smallest_triplets(
@@ -195,6 +185,7 @@ def _start(
             verified.is_recorded,
             max(10 * epsilon, 1e-11) if verified.is_recorded else epsilon**0.5 * 10,
             dense_matrix(operator) if problem.size <= MOST_PARAMETERS else None,
+            preconditioner,
         )
 
     return with_jacobian(replay, find)

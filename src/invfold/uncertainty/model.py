@@ -20,6 +20,7 @@ from invfold.jacobian.space import is_inexact, norm
 from invfold.krylov.basis import Product
 from invfold.krylov.dense import dense_matrix
 from invfold.uncertainty.least_squares import by_conjugate_gradients, by_svd
+from invfold.uncertainty.preconditioning import Preconditioner
 
 # With a side this short, the whole Jacobian costs less than conjugate gradients do.
 _SHORT_SIDE = 64
@@ -51,9 +52,9 @@ def epsilon_of(problem: Problem) -> float:
 class Model:
     """`recorded` says whether the record gives the Jacobian. If not, finite differences do."""
 
-    def __init__(self, replay: Replay, recorded: bool, radius: float, precondition: Product | None) -> None:
+    def __init__(self, replay: Replay, recorded: bool, radius: float, preconditioner: Preconditioner) -> None:
         self.replay, self.problem, self.radius = replay, replay.problem, radius
-        self._precondition = precondition
+        self._preconditioner = preconditioner
         self._difference_step = None if recorded else best_step(self.problem)
         self._dense = not recorded or min(self.problem.size, self.problem.output_size) <= _SHORT_SIDE
         rounding = epsilon_of(self.problem) * self.problem.output_norm
@@ -123,9 +124,11 @@ class Model:
         jacobian = as_operator(problem, products)
         if self._dense:
             return _dense_local(change.to(z), partial(dense_matrix, jacobian))
-        solve = partial(
-            by_conjugate_gradients, jacobian, accuracy=self._accuracy, precondition=self._precondition
-        )
+
+        def solve(residual: Tensor, fixed: Tensor, damping: float) -> tuple[Tensor, float]:
+            precondition = self._preconditioner(jacobian, damping)
+            return by_conjugate_gradients(jacobian, residual, fixed, damping, self._accuracy, precondition)
+
         return _Local(change, lambda v: jacobian.forward(v).double(), solve)
 
 
