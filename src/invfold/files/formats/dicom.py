@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder
+from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 
 from invfold.errors import InvfoldError
 from invfold.files import formats
@@ -16,7 +16,8 @@ from invfold.files.stored import Index, Stored, choose, read_whole, reading, ref
 
 
 def _header(path: Path) -> Dataset:
-    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    """Large values, pixels among them, stay in the file until used. Parsing costs more than decoding."""
+    return pydicom.dcmread(path, defer_size="4 KB", force=True)
 
 
 def _shape(header: Dataset) -> tuple[int, ...]:
@@ -40,8 +41,7 @@ def _rescaling(header: Dataset, frame: int) -> Dataset:
     return header
 
 
-def _decode(path: Path) -> np.ndarray:
-    data = pydicom.dcmread(path, force=True)
+def _decode(data: Dataset) -> np.ndarray:
     if "TransferSyntaxUID" not in data.file_meta:  # Old files come without the header that names it.
         implicit, little = data.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -49,7 +49,7 @@ def _decode(path: Path) -> np.ndarray:
     syntax = data.file_meta.TransferSyntaxUID
     if not get_decoder(syntax).is_available:
         raise InvfoldError(f"{syntax.name} needs a decoder. Run: pip install python-gdcm")
-    shape, pixels = _shape(data), data.pixel_array
+    shape, pixels = _shape(data), pixel_array(data)
     if data.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, data)[..., :3]
     if pixels.size != np.prod(shape):
@@ -60,14 +60,14 @@ def _decode(path: Path) -> np.ndarray:
         return np.moveaxis(pixels, -1, -3)
     values = np.empty((_frames(data), *shape[-2:]), np.float32)
     for index, frame in enumerate(pixels.reshape(values.shape)):
-        values[index] = apply_modality_lut(frame, _rescaling(data, index)) * float(
-            data.get("DoseGridScaling", 1)
-        )
+        values[index] = apply_modality_lut(frame, _rescaling(data, index))
+    if "DoseGridScaling" in data:
+        values *= float(data.DoseGridScaling)
     return values.reshape(shape)
 
 
-def _series(folder: Path, key: str | None) -> tuple[list[Path], tuple[int, ...], str]:
-    """The files of one series in slice order, their shape together, and the series' key."""
+def _series(folder: Path, key: str | None) -> tuple[list[tuple[Path, Dataset]], tuple[int, ...], str]:
+    """One series' files and headers in slice order, their shape together, and the series' key."""
     groups: dict[Any, list[tuple[Path, Dataset]]] = {}
     for path in sorted(folder.iterdir()):
         if path.is_file() and path.name[0] != "." and formats.format_of(path) is formats.format_of(folder):
@@ -85,11 +85,7 @@ def _series(folder: Path, key: str | None) -> tuple[list[Path], tuple[int, ...],
     by_name = {group[0][0].name: group for group in groups.values()}
     shapes = {name: (len(group), *_shape(group[0][1])) for name, group in by_name.items()}
     name = choose(shapes, key)
-    return (
-        [path for path, _ in sorted(by_name[name], key=lambda pair: _position(pair[1]))],
-        shapes[name],
-        name,
-    )
+    return sorted(by_name[name], key=lambda pair: _position(pair[1])), shapes[name], name
 
 
 def _refuse_stumps(folder: Path, slices: list[Path]) -> None:
@@ -112,15 +108,15 @@ def open_stored(path: Path, key: str | None) -> Stored:
     if not path.is_dir():
         header = _header(path)
         shape = _shape(header)
-        return Stored(shape, read_whole(shape, lambda: _decode(path)), 0 if _frames(header) > 1 else None)
+        return Stored(shape, read_whole(shape, lambda: _decode(header)), 0 if _frames(header) > 1 else None)
     files, shape, name = _series(path, key)
     refuse_large(shape)
 
     def read(index: Index) -> np.ndarray:
         values = np.empty(shape, np.float32)
-        for position, file in enumerate(files):
+        for position, (file, header) in enumerate(files):
             with reading(file):
-                values[position] = _decode(file)
+                values[position] = _decode(header)
         return values[index]
 
     return Stored(shape, read, key=name)
@@ -129,13 +125,12 @@ def open_stored(path: Path, key: str | None) -> Stored:
 def write(path: Path, values: np.ndarray, like: Path | None, key: str | None) -> None:
     if like is None:
         raise InvfoldError("DICOM needs a source for its geometry. Give like=, or write NIfTI or .npy.")
-    files, shape, _ = _series(like, key) if like.is_dir() else ([like], _shape(_header(like)), None)
+    files, shape = _series(like, key)[:2] if like.is_dir() else ([(like, h := _header(like))], _shape(h))
     if values.squeeze().shape != tuple(n for n in shape if n > 1):
         raise InvfoldError(f"the array has shape {values.shape} and {like} has {shape}. Write .npy instead.")
     if like.is_dir():
         path.mkdir(parents=True)
-    for file, image in zip(files, values.reshape(len(files), -1), strict=True):
-        header = _header(file)
+    for (file, header), image in zip(files, values.reshape(len(files), -1), strict=True):
         target = path / file.name if like.is_dir() else path
         copy = derived_copy(header, image.reshape(_shape(header)), _rescaling(header, 0), target.parent)
         copy.save_as(target, enforce_file_format=True)

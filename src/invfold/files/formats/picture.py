@@ -20,8 +20,10 @@ def _pixels(path: Path) -> np.ndarray:
             # Pillow would keep only 8 bits of a 16-bit colour.
             pixels = imagecodecs.png_decode(content)
         else:
-            upright = image if image.format == "PNG" else ImageOps.exif_transpose(image)
-            pixels = np.asarray(upright.convert("LA" if grey else "RGBA"))
+            if image.format != "PNG":
+                ImageOps.exif_transpose(image, in_place=True)
+            plain = image.mode in ("L", "RGB")
+            pixels = np.asarray(image if plain else image.convert("LA" if grey else "RGBA"))
     planes = np.moveaxis(np.atleast_3d(pixels), -1, 0)
     if len(planes) < 3 or (indexed and (planes[:3] == planes[0]).all()):
         return planes[:1]
@@ -29,7 +31,7 @@ def _pixels(path: Path) -> np.ndarray:
 
 
 def open_stored(path: Path, key: str | None) -> Stored:
-    planes = _pixels(path)
+    planes = np.ascontiguousarray(_pixels(path))  # Cheaper on integers than after scaling.
     values = (planes[0] if len(planes) == 1 else planes) / np.float32(np.iinfo(planes.dtype).max)
     return Stored(values.shape, values.__getitem__, stack_axis=None)
 

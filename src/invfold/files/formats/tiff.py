@@ -80,7 +80,8 @@ def open_stored(path: Path, key: str | None) -> Stored:
 
     def decode() -> np.ndarray:
         with tifffile.TiffFile(path) as file:
-            values = np.stack([s.asarray() for s in _series(file, key)[0]])
+            parts = [s.asarray() for s in _series(file, key)[0]]
+        values = parts[0] if len(parts) == 1 else np.stack(parts)
         return _to_planes(values.reshape(stored_shape), axes, page, palette)
 
     whole = None
