@@ -29,9 +29,10 @@ def by_conjugate_gradients(
     fixed: Tensor,
     damping: float,
     accuracy: float,
+    target: float,
     precondition: Product | None,
 ) -> tuple[Tensor, float]:
-    """CGLS, until the last quarter of its iterations has lowered |r + J s| by less than `accuracy`.
+    """CGLS, until |r + J s| is below `target`, or fell by under `accuracy` in the last quarter of the run.
 
     A small gradient would prove nothing here, since the small singular values hide in it.
     """
@@ -59,8 +60,8 @@ def by_conjugate_gradients(
         residual.add_(image, alpha=energy / curvature)
         misfits.append(residual.norm().item())
         window = max(_LEAST_WINDOW, count // 4)
-        left_to_gain = misfits[-1 - window] - misfits[-1] if count >= window else misfits[-1]
-        if min(left_to_gain, misfits[-1]) * unit <= accuracy:
+        stalled = count >= window and (misfits[-1 - window] - misfits[-1]) * unit <= accuracy
+        if stalled or misfits[-1] * unit <= target:
             break
     step -= fixed @ step @ fixed
     return step.double() * (unit / gain), misfits[-1] * unit

@@ -17,7 +17,7 @@ from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import as_operator
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import is_inexact, norm
-from invfold.krylov.basis import Product
+from invfold.krylov.basis import Operator, Product
 from invfold.krylov.dense import dense_matrix
 from invfold.uncertainty.least_squares import by_conjugate_gradients, by_svd
 from invfold.uncertainty.preconditioning import Preconditioner
@@ -54,12 +54,15 @@ class Model:
 
     def __init__(self, replay: Replay, recorded: bool, radius: float, preconditioner: Preconditioner) -> None:
         self.replay, self.problem, self.radius = replay, replay.problem, radius
-        self._preconditioner = preconditioner
+        self._preconditioner, self._was_hard = preconditioner, True
+        self._precondition: Product | None = None
         self._difference_step = None if recorded else best_step(self.problem)
         self._dense = not recorded or min(self.problem.size, self.problem.output_size) <= _SHORT_SIDE
         rounding = epsilon_of(self.problem) * self.problem.output_norm
         # A gain in misfit below this is not worth another step.
         self._accuracy = max(radius * (1e-7 if self._dense else 2e-4), rounding / 2)
+        # A misfit below this counts as none. Iterations would grind for long to lower it further.
+        self._target = max(self._accuracy, 0 if self._dense else 1e-2 * radius)
 
     def correct(self, guess: Tensor, fixed: Tensor) -> Fit:
         """Minimise the misfit from `guess`, without moving along the rows of `fixed`."""
@@ -67,7 +70,7 @@ class Model:
         misfit, local = self._try(z)
         guess_misfit, failures = misfit, 0
         for _ in range(_MOST_STEPS):
-            if local is None or misfit <= self._accuracy or failures > _MOST_FAILURES:
+            if local is None or misfit <= self._target or failures > _MOST_FAILURES:
                 break
             # Damping in proportion to the misfit keeps convergence quadratic towards an exact solution,
             # and keeps a step along a null direction about as short as z.
@@ -94,7 +97,7 @@ class Model:
         local = self._at(z)
         residual = local.forward(guess) * reach
         step, misfit = torch.zeros_like(guess), norm(residual)
-        if misfit > self._accuracy:
+        if misfit > self._target:
             step, misfit = local.solve(residual, fixed, 0.1 * self.radius / reach)
         tangent = guess * reach + step
         return tangent / norm(tangent), misfit / norm(tangent)
@@ -124,12 +127,19 @@ class Model:
         jacobian = as_operator(problem, products)
         if self._dense:
             return _dense_local(change.to(z), partial(dense_matrix, jacobian))
+        return _Local(change, lambda v: jacobian.forward(v).double(), partial(self._iterate, jacobian))
 
-        def solve(residual: Tensor, fixed: Tensor, damping: float) -> tuple[Tensor, float]:
-            precondition = self._preconditioner(jacobian, damping)
-            return by_conjugate_gradients(jacobian, residual, fixed, damping, self._accuracy, precondition)
-
-        return _Local(change, lambda v: jacobian.forward(v).double(), solve)
+    def _iterate(
+        self, jacobian: Operator, residual: Tensor, fixed: Tensor, damping: float
+    ) -> tuple[Tensor, float]:
+        # While the guesses need next to no correction, a new preconditioner would cost more than it saves.
+        if self._was_hard:
+            self._precondition = self._preconditioner(jacobian, damping)
+        step, misfit = by_conjugate_gradients(
+            jacobian, residual, fixed, damping, self._accuracy, self._target / 2, self._precondition
+        )
+        self._was_hard = norm(residual) - misfit > 10 * self._accuracy
+        return step, misfit
 
 
 def _dense_local(change: Tensor, build: Callable[[], Tensor]) -> _Local:
