@@ -1,6 +1,7 @@
 """Train a variational network on simulated four-coil MRI, and audit it on the measured lines of k-space."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import deepinv
@@ -34,7 +35,12 @@ def solver(kspace):
     return network(kspace, physics).norm(dim=1, keepdim=True)
 
 
-network = deepinv.models.VarNet(deepinv.models.DnCNN(2, 2, depth=3, nf=16, pretrained=None), num_cascades=4)
+# Each cascade subtracts what this network returns, so it must have no skip connection.
+convolution = partial(torch.nn.Conv2d, kernel_size=3, padding=1)
+artefacts = torch.nn.Sequential(
+    convolution(2, 16), torch.nn.ReLU(), convolution(16, 16), torch.nn.ReLU(), convolution(16, 2)
+)
+network = deepinv.models.VarNet(artefacts, num_cascades=4)
 training, truth = ellipses(256, size, seed=0), ellipses(1, size, seed=1)
 optimizer = torch.optim.Adam(network.parameters())
 schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps)
@@ -47,7 +53,10 @@ for _ in range(steps):
     schedule.step()
 network.eval()
 
-audit = invfold.audit(solver, measure(truth), snr_db=40, mask=mask, truth=truth)
+kspace = measure(truth)
+zero_filled = physics.A_adjoint(kspace).norm(dim=1, keepdim=True)
+print(f"Zero-filled PSNR: {-10 * (zero_filled - truth).square().mean().log10():.1f} dB")
+audit = invfold.audit(solver, kspace, snr_db=40, mask=mask, truth=truth)
 print(audit.finding)
 audit.report(
     options.out / "multicoil_mri.html", overwrite=True, title="A variational network on four-coil MRI"
