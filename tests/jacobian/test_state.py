@@ -1,4 +1,4 @@
-"""invfold leaves no trace on the solver or on torch, and does not depend on the modes that it is called in."""
+"""invfold leaves no trace on the solver or on torch, and does not depend on the modes it is called in."""
 
 import copy
 import random

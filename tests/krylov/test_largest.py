@@ -4,8 +4,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import invfold
+from invfold.krylov.basis import Operator
+from invfold.krylov.largest import largest_triplets
+from tests.jacobian.zoo.parts import filled, picture
 
 
 def with_spectrum(values, rows=150, columns=120, seed=0):
@@ -98,3 +102,28 @@ def test_failure_to_converge_carries_the_partial_result():
     partial = caught.value.partial
     assert partial.residuals.max() > 1e-3
     assert 0.8 < partial.values[0] <= 1
+
+
+@pytest.mark.parametrize("roughness", [0.001, 0.5])
+def test_rough_products_hide_no_repeated_value(roughness):
+    matrix = with_spectrum([3, 3, 2, 2, 1.5, *TAIL])
+    # The worst kind of error: the rough products all but miss one copy of the top value.
+    left, values, right = torch.linalg.svd(matrix)
+    shrunk = (1 - roughness) * matrix - 1.5 * roughness * values[0] * left[:, 0].outer(right[0])
+    rough = operator_of(shrunk)
+    generator = torch.Generator().manual_seed(0)
+    values = largest_triplets(operator_of(matrix, rough), 5, 1e-3, generator, 1000).values
+    assert values.tolist() == pytest.approx([3, 3, 2, 2, 1.5], rel=1e-3)
+
+
+def operator_of(matrix, rough=None):
+    return Operator(matrix.mv, matrix.T.mv, *matrix.shape, matrix.dtype, matrix.device, rough)
+
+
+def test_wide_network_with_circular_padding_has_its_repeated_values():
+    layers = [(1, 32), (32, 32), (32, 1)]
+    network = filled(nn.Sequential(*(nn.Conv2d(*c, 3, 1, 1, padding_mode="circular") for c in layers)))
+    y = picture(side=12)
+    wanted = torch.linalg.svdvals(torch.func.jacrev(network)(y).view(144, 144))[:6]
+    assert (wanted.diff().abs() < 1e-5).any()
+    torch.testing.assert_close(invfold.jacobian_spectrum(network, y, 6).values, wanted, rtol=1e-3, atol=0)

@@ -6,7 +6,7 @@ tolerance for a small or low-rank error to hide under.
 """
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,14 +16,6 @@ from invfold.jacobian.aliasing import stored_entries
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.space import is_inexact, norm
 from invfold.jacobian.tape import Tape, Value
-
-
-class Probe(NamedTuple):
-    """The solver's own change at `step` (relative to |y|) along the unit `direction`."""
-
-    direction: Tensor
-    step: float
-    change: Tensor
 
 
 class _Verdict(IntEnum):
@@ -39,8 +31,8 @@ def probe_direction(problem: Problem) -> Tensor:
     return direction / norm(direction)
 
 
-def verify_record(problem: Problem) -> Probe:
-    """Raise DerivativeError if the record misses part of the solver."""
+def verify_record(problem: Problem) -> tuple[float, Tensor]:
+    """Raise DerivativeError if the record misses part of the solver. Returns a step and its change."""
     first, direction = problem.solver.first, probe_direction(problem)
     largest = max(1e-3 if first.escapes else 1e-4, 8 * problem.rounding)
     for step in (largest, largest / 10, largest / 100):
@@ -54,7 +46,7 @@ def verify_record(problem: Problem) -> Probe:
             ) from error
         verdict = _compare(first.tape.pruned(guards=False), nearby.tape.pruned(guards=False))
         if verdict is _Verdict.SAME:
-            return Probe(direction, step, change)
+            return step, change
         if verdict is _Verdict.OTHER_NUMBERS:
             break
     require_repeatable(problem)

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from invfold.jacobian.aliasing import storage_key
 from invfold.jacobian.tape import find
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _LAZY_KEYS = [getattr(torch._C.DispatchKey, name) for name in ("Conjugate", "Negative", "ZeroTensor")]
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__reduce_ex__"}
 
@@ -46,7 +47,7 @@ def traits(op: Any) -> Traits:
         out_names=tuple(a.name for a in writes if a.kwarg_only),
         aliases=any(result.alias_info is not None for result in schema.returns),
         only_relays=only_relays,
-        composite=op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd),
+        composite=torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE),
         random=torch.Tag.nondeterministic_seeded in op.tags,
         dynamic_shape=torch.Tag.dynamic_output_shape in op.tags,
     )
@@ -110,8 +111,8 @@ class Watch(TorchDispatchMode):
     def _operation(self, func: Any, args: Any, kwargs: Any) -> Any:
         kind = traits(func)
         if kind.composite:  # Only under inference_mode, which skips the level that splits these up.
-            with self:
-                return func.decompose(*args, **kwargs)
+            with self:  # `decompose` would prefer the compiler's slow forms, where those are loaded.
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         for tensor in written_tensors(func, args, kwargs) + running_statistics(func, args):
             if self._is_untouched(tensor):
                 storage = tensor.untyped_storage()

@@ -9,7 +9,7 @@ from torch import Tensor
 from invfold.errors import InvfoldError, StabilityWarning
 from invfold.jacobian.check import Check
 from invfold.jacobian.operations import name_of
-from invfold.jacobian.replay import Replay
+from invfold.jacobian.replay import FAR, Replay
 from invfold.jacobian.space import is_inexact, norm
 from invfold.jacobian.tape import Node
 
@@ -18,15 +18,15 @@ JUMP_NOTE = "The solver jumps or bends sharply near y"
 _ROUNDINGS = {"round", "floor", "ceil", "trunc", "floor_divide", "bernoulli", "poisson", "binomial"}
 
 
-def jump_notes(replay: Replay, direction: Tensor, image: Tensor) -> tuple[str, ...]:
-    """A note if there is evidence of a jump. `image` is J times the unit `direction`."""
+def jump_notes(replay: Replay, image: Tensor) -> tuple[str, ...]:
+    """A note if there is evidence of a jump. `image` is J times the probe direction."""
     problem = replay.problem
-    for snr_db in (50, 30, 80):
-        radius = problem.scale * 10 ** (-snr_db / 20)
-        if radius < 3 * problem.rounding * problem.scale:
+    for snr_db, step in ((50, 3e-3), (30, FAR), (80, 1e-4)):
+        if step < 3 * problem.rounding:
             continue
+        radius = step * problem.scale
         with suppress(InvfoldError):
-            gain = norm(problem.observed(replay.change(radius * direction))) / radius
+            gain = norm(problem.observed(replay.probe(step))) / radius
             if gain > 3 * norm(image) + 1e-5 * problem.output_norm / radius:
                 return (
                     f"{JUMP_NOTE}: at {snr_db} dB it amplifies a random perturbation {gain:.3g} times, "

@@ -1,5 +1,6 @@
 """J z and J^T u in a problem's flat coordinates, from a record or from a dense matrix."""
 
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -15,7 +16,7 @@ class Products(Protocol):
 
     dtype: torch.dtype
 
-    def forward(self, z: Tensor) -> Tensor: ...
+    def forward(self, z: Tensor, rough: bool = False) -> Tensor: ...
     def backward(self, u: Tensor, rough: bool = False) -> Tensor: ...
 
 
@@ -23,9 +24,13 @@ class RecordProducts:
     def __init__(self, problem: Problem, linear: Linear, dtype: torch.dtype) -> None:
         self._problem, self._linear, self.dtype = problem, linear, dtype
 
-    def forward(self, z: Tensor) -> Tensor:
+    @property
+    def has_rough(self) -> bool:
+        return self._linear.has_rough
+
+    def forward(self, z: Tensor, rough: bool = False) -> Tensor:
         problem = self._problem
-        images = self._linear.jvp(problem.domain.split(problem.perturbation(z)))
+        images = self._linear.jvp(problem.domain.split(problem.perturbation(z)), rough)
         return problem.observed(problem.codomain.flatten(images)).to(problem.device, self.dtype)
 
     def backward(self, u: Tensor, rough: bool = False) -> Tensor:
@@ -40,7 +45,7 @@ class DenseProducts:
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, rough: bool = False) -> Tensor:
         return self.matrix @ z.to(self.matrix)
 
     def backward(self, u: Tensor, rough: bool = False) -> Tensor:
@@ -48,5 +53,7 @@ class DenseProducts:
 
 
 def as_operator(problem: Problem, products: Products) -> Operator:
-    shape = (problem.output_size, problem.size)
-    return Operator(products.forward, products.backward, *shape, products.dtype, problem.device)
+    traits = (problem.output_size, problem.size, products.dtype, problem.device)
+    rough = Operator(partial(products.forward, rough=True), partial(products.backward, rough=True), *traits)
+    is_quicker = isinstance(products, RecordProducts) and products.has_rough
+    return Operator(products.forward, products.backward, *traits, rough if is_quicker else None)

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from invfold.jacobian.derivative import Derivative, differentiate
 from invfold.jacobian.executor import Executor
-from invfold.jacobian.kernels import Kernels
+from invfold.jacobian.kernels import Kernels, keep_freed_memory, not_negative
 from invfold.jacobian.modes import full_precision
+from invfold.jacobian.rough import gains_from_bf16, in_bf16
 from invfold.jacobian.rules import Rules
 from invfold.jacobian.simplify import simplify
 from invfold.jacobian.tape import Tape, Value, building
@@ -24,6 +25,7 @@ class Program:
     """`example` is a point at which the tape holds."""
 
     def __init__(self, tape: Tape, example: Sequence[Tensor], rules: Rules) -> None:
+        keep_freed_memory()
         with building():
             self.tape = simplify(tape)
         self.device = example[0].device
@@ -51,8 +53,12 @@ class Program:
         with torch.no_grad(), full_precision(self.device):
             if (key := (id(tape), rough)) not in self._executors:
                 with building():
-                    self._executors[key] = Executor(self._kernels.lower(tape, rough))
+                    self._executors[key] = Executor(self._kernels.lower(self._rough(tape) if rough else tape))
             return self._executors[key](*inputs)
+
+    def _rough(self, tape: Tape) -> Tape:
+        masks = {node.outputs[0] for node in self.derivative.prepare.nodes if node.op is not_negative}
+        return in_bf16(tape, masks)
 
 
 class Linear:
@@ -61,8 +67,12 @@ class Linear:
     def __init__(self, program: Program, outputs: list[Tensor], residuals: list[Tensor]) -> None:
         self.outputs, self._program, self._residuals = outputs, program, residuals
 
-    def jvp(self, tangents: Sequence[Tensor]) -> list[Tensor]:
-        return self._apply(self._program.derivative.forward, tangents, False)
+    @property
+    def has_rough(self) -> bool:
+        return any(map(gains_from_bf16, self._program.derivative.forward.nodes))
+
+    def jvp(self, tangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
+        return self._apply(self._program.derivative.forward, tangents, rough)
 
     def vjp(self, cotangents: Sequence[Tensor], rough: bool = False) -> list[Tensor]:
         return self._apply(self._program.derivative.backward, cotangents, rough)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from invfold.errors import DerivativeError, InvfoldError
 from invfold.jacobian.batching import Batch, useful_width
-from invfold.jacobian.completeness import Probe, probe_direction, require_repeatable, verify_record
+from invfold.jacobian.completeness import probe_direction, require_repeatable, verify_record
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.products import Products, RecordProducts
 from invfold.jacobian.program import Program
@@ -23,7 +23,7 @@ from invfold.jacobian.tape import OtherPath, Tape
 _PATIENCE = 3
 _FEWEST_FOR_BATCH = 60
 # Among a million entries, one missing direction of ordinary gain is still 10 times this share of the change.
-_FAR, _AGREEMENT = 3e-2, 1e-4
+FAR, _AGREEMENT = 3e-2, 1e-4
 
 T = TypeVar("T")
 
@@ -34,7 +34,6 @@ class Replay:
     Attributes:
         program: The record, or None if it is of no use.
         fault: Why not.
-        probe: One value of the user's solver near y, unless the program has been seen to match the solver.
         trusted: Whether the program stands in for the solver at finite distance.
     """
 
@@ -42,13 +41,14 @@ class Replay:
         self.problem, self._rules = problem, Rules()
         self.program: Program | None = None
         self.fault: DerivativeError | None = None
-        self.probe: Probe | None = None
-        self.trusted = False
+        self.trusted = self._matches_solver = False
         self._misses = 0
+        self._probed: dict[float, Tensor] = {}
         try:
             self._adopt(problem.solver.first.tape)
-            if not self._agrees_far_away():
-                self.probe = verify_record(problem)
+            self._matches_solver = self._agrees_far_away()
+            if not self._matches_solver:
+                step, self._probed[step] = verify_record(problem)
         except DerivativeError as fault:
             self.program, self.fault, self.trusted = None, fault, False
 
@@ -67,6 +67,16 @@ class Replay:
         return (
             self.problem.solver_change(z) if outputs is None else self.problem.difference(outputs, self._base)
         )
+
+    def probe(self, step: float) -> Tensor:
+        """The change at `step` (relative to |y|) along the probe direction, where all the checks look.
+
+        It is the user's solver's own, unless the program has been seen to match that.
+        """
+        if step not in self._probed:
+            change = self.change if self._matches_solver else self.problem.solver_change
+            self._probed[step] = change(step * self.problem.scale * probe_direction(self.problem))
+        return self._probed[step]
 
     def changes(self, points: Iterable[Tensor], count: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Each of `count` points with its change."""
@@ -120,7 +130,7 @@ class Replay:
         if (width := useful_width(problem, self.program.tape)) > 1:
             with suppress(InvfoldError, RuntimeError):  # The solver takes no batch.
                 batch = Batch(problem, width, self._rules)
-                points = [_FAR * problem.scale * problem.gaussian(generator) for _ in range(width)]
+                points = [FAR * problem.scale * problem.gaussian(generator) for _ in range(width)]
                 together = batch.changes(points)
                 if all(_agree(together[i], self.change(points[i])) for i in (0, -1)):
                     return batch
@@ -129,10 +139,10 @@ class Replay:
     def _agrees_far_away(self) -> bool:
         """A replay that matches the solver at a distant point misses nothing. This is the cheap proof."""
         problem = self.problem
-        z = _FAR * problem.scale * probe_direction(problem)
+        z = FAR * problem.scale * probe_direction(problem)
         with suppress(InvfoldError):
             if (outputs := self._replayed(lambda program: program(problem.solver_input(z)))) is not None:
-                return _agree(problem.difference(outputs, self._base), problem.solver_change(z))
+                return _agree(problem.difference(outputs, self._base), self.probe(FAR))
         return False
 
     def _replayed(self, action: Callable[[Program], T]) -> T | None:

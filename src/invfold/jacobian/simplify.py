@@ -55,7 +55,13 @@ def simplify(tape: Tape) -> Tape:
 
 def _by_rows(matrix: Tensor) -> Value:
     """Torch converts other sparse matrices to this layout anew for every product."""
-    return Value.of(matrix.to_sparse_coo().to_sparse_csr() if matrix.ndim == 2 else matrix)
+    if matrix.ndim != 2:
+        return Value.of(matrix)
+    rows = matrix.to_sparse_coo().to_sparse_csr()
+    if rows.is_cpu and max(rows._nnz(), *rows.shape) < 2**31:  # It narrows the indices each time, too.
+        starts, columns = rows.crow_indices().int(), rows.col_indices().int()
+        rows = torch.sparse_csr_tensor(starts, columns, rows.values(), rows.shape, check_invariants=False)
+    return Value.of(rows)
 
 
 def _only_reshapes(node: Node) -> bool:

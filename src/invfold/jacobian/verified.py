@@ -45,24 +45,22 @@ class Verified:
         direction = probe_direction(self.problem)
         image = products.forward(direction)
         self._verify_adjoint(direction, image)
-        self.verify(direction, image, "a random direction", first=True)
+        self.verify(direction, image, "a random direction", is_probe=True)
         if foreign:
             self._verify_strong_direction(image)
-        self._check = replace(self._check, notes=jump_notes(replay, direction, image) + self._check.notes)
+        self._check = replace(self._check, notes=jump_notes(replay, image) + self._check.notes)
 
     @property
     def check(self) -> Check:
         return replace(self._check, notes=self._check.notes + self.problem.solver.notes)
 
-    def verify(self, direction: Tensor, image: Tensor, name: str, first: bool = False) -> None:
+    def verify(self, direction: Tensor, image: Tensor, name: str, is_probe: bool = False) -> None:
         """Raise DerivativeError unless `image` is the solver's slope along `direction`."""
-        problem, probe = self.problem, self.replay.probe
-        # Once the replay has been tied to the user's own solver, it will do in its place.
-        change = problem.solver_change if first and probe is not None else self.replay.change
+        problem, replay = self.problem, self.replay
 
         def slope(step: float) -> Tensor:
-            known = probe.change if first and probe is not None and probe.step == step else None
-            whole = change((step * problem.scale * direction).to(problem.dtype)) if known is None else known
+            z = (step * problem.scale * direction).to(problem.dtype)
+            whole = replay.probe(step) if is_probe else replay.change(z)
             return problem.observed(whole).to(image) / (step * problem.scale)
 
         steps: tuple[float, ...] = check.SINGLE_STEPS

@@ -17,7 +17,7 @@ _LARGEST_MISMATCH = 5e-3
 
 @dataclass(frozen=True)
 class Operator:
-    """A real matrix J, known by its products with flat vectors."""
+    """A real matrix J, known by its products with flat vectors. `rough` is a quicker approximation of it."""
 
     forward: Product
     backward: Product
@@ -25,6 +25,7 @@ class Operator:
     columns: int
     dtype: torch.dtype
     device: torch.device
+    rough: "Operator | None" = None
 
     def random(self, generator: torch.Generator) -> Tensor:
         return torch.randn(self.columns, generator=generator, dtype=self.dtype).to(self.device)
@@ -69,7 +70,7 @@ class Basis:
 
     def orthogonalized(self, vector: Tensor) -> Tensor:
         vectors = self._vectors[: self.size]
-        return vector - (vectors @ vector) @ vectors
+        return vector - (vector @ vectors.T) @ vectors
 
     def extend(self, direction: Tensor) -> bool:
         """Add what is new in `direction`, at one product. False if nothing is."""

@@ -2,9 +2,14 @@
 
 The basis grows by the residual of a Ritz pair. That spans the same space as the Lanczos recurrence,
 and also works after a restart, from warm starts, and after a missed direction has been added.
+
+Where there are quicker, rough products, they do the search. Exact ones then measure the residuals of
+what it found, and refine it if need be.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,6 +19,9 @@ from invfold.krylov.basis import Basis, Operator, Triplets, length, residual_sca
 from invfold.krylov.dense import dense_triplets
 from invfold.krylov.missed import missed_direction
 from invfold.limits import require_memory
+
+# Rough products leave residuals of about 1e-3. Far below that, too much of the work would be done twice.
+_FINEST_ROUGH_TOL = 5e-4
 
 
 def largest_triplets(
@@ -34,45 +42,78 @@ def largest_triplets(
         triplets = dense_triplets(operator, k, tol)
         _require_precision(triplets.values**2, operator.dtype, tol)
         return triplets
-    capacity = 2 * k + 30
-    needed = capacity * (2 * operator.columns + operator.rows) * operator.dtype.itemsize
-    require_memory(
-        needed, operator.device, f"The top {k} singular vectors", "Ask for fewer, or audit a crop."
-    )
-    basis, direction = Basis(operator, capacity), operator.random(generator)
-    while True:
-        while not basis.extend(direction):
-            direction = operator.random(generator)
-        on_product()
-        squares, coefficients = basis.ritz()
-        vectors = basis.residuals(squares[:k], coefficients[:k])
-        errors = length(vectors).cpu()
-        residuals = errors / residual_scale(squares[:k], squares[0], tol)
-        # Below this, a residual is rounding and points nowhere.
-        settled = (residuals <= tol) | (errors <= 4 * torch.finfo(operator.dtype).eps * squares[0])
-        budget = max_products - basis.products
-        if not settled.all():
-            direction = vectors[(errors * ~settled).argmax()]
-        elif basis.size < k:
-            direction = operator.random(generator)
-        else:
-            _require_precision(squares[:k], operator.dtype, tol)
-            try:
-                missed = missed_direction(basis, *_levels(squares[:k], tol), generator, max(budget, 0))
-            except TimeoutError:
-                budget = 0
+    search = _Search(k, tol, generator, max_products, on_product)
+    guess = None
+    if operator.rough is not None and tol >= _FINEST_ROUGH_TOL:
+        # Where the rough products are too rough, the exact ones start afresh.
+        with suppress(DerivativeError, ConvergenceError):
+            guess = replace(search, tol=tol / 2).run(search.basis(operator.rough), is_rough=True)
+    basis = search.basis(operator)
+    if guess is None:
+        return search.run(basis)
+    basis.products = guess.products
+    for vector in guess.right:
+        basis.extend(vector)
+    values = basis.scale * basis.ritz()[0].sqrt()
+    return search.run(basis, is_complete=torch.allclose(values, guess.values.cpu(), rtol=2 * tol, atol=0))
+
+
+@dataclass(frozen=True)
+class _Search:
+    k: int
+    tol: float
+    generator: torch.Generator
+    max_products: int
+    on_product: Callable[[], object]
+
+    def basis(self, operator: Operator) -> Basis:
+        capacity = 2 * self.k + 30
+        needed = capacity * (2 * operator.columns + operator.rows) * operator.dtype.itemsize
+        what, remedy = f"The top {self.k} singular vectors", "Ask for fewer, or audit a crop."
+        require_memory(needed, operator.device, what, remedy)
+        return Basis(operator, capacity)
+
+    def run(self, basis: Basis, is_rough: bool = False, is_complete: bool = False) -> Triplets:
+        """Grow the basis until its top triplets converge. If it `is_complete`, it misses no value."""
+        k, tol, operator = self.k, self.tol, basis.operator
+        if not basis.size:
+            basis.extend(operator.random(self.generator))
+        while True:
+            self.on_product()
+            squares, coefficients = basis.ritz()
+            vectors = basis.residuals(squares[:k], coefficients[:k])
+            # What lies within the basis is then rounding, which no further product removes.
+            errors = length(basis.orthogonalized(vectors) if is_rough else vectors).cpu()
+            residuals = errors / residual_scale(squares[:k], squares[0], tol)
+            # Below this, a residual is rounding and points nowhere.
+            settled = (residuals <= tol) | (errors <= 4 * torch.finfo(operator.dtype).eps * squares[0])
+            budget = self.max_products - basis.products
+            if not settled.all():
+                direction = vectors[(errors * ~settled).argmax()]
+            elif basis.size < k:
+                direction = operator.random(self.generator)
             else:
-                if missed is None and (residuals <= tol).all():
-                    return basis.triplets(coefficients[:k], residuals)
-                direction = vectors[residuals.argmax()] if missed is None else missed
-        if budget <= 0:
-            raise ConvergenceError(
-                f"The top {k} singular values were not confirmed in {max_products} products (worst residual "
-                f"{residuals.max():.1e}, tolerance {tol:.1e}). Raise max_products or tol, or lower k.",
-                basis.triplets(coefficients[:k], residuals),
-            )
-        if basis.size == basis.capacity:
-            basis.restart(coefficients[: (k + capacity) // 2])
+                _require_precision(squares[:k], operator.dtype, tol)
+                try:
+                    levels, steps = _levels(squares[:k], tol), max(budget, 0)
+                    missed = None if is_complete else missed_direction(basis, *levels, self.generator, steps)
+                except TimeoutError:
+                    budget = 0
+                else:
+                    if missed is None and (residuals <= tol).all():
+                        return basis.triplets(coefficients[:k], residuals)
+                    direction = vectors[residuals.argmax()] if missed is None else missed
+            if budget <= 0:
+                raise ConvergenceError(
+                    f"The top {k} singular values were not confirmed in {self.max_products} products (worst "
+                    f"residual {residuals.max():.1e}, tolerance {tol:.1e}). Raise max_products or tol, or "
+                    "lower k.",
+                    basis.triplets(coefficients[:k], residuals),
+                )
+            if basis.size == basis.capacity:
+                basis.restart(coefficients[: (k + basis.capacity) // 2])
+            while not basis.extend(direction):
+                direction = operator.random(self.generator)
 
 
 def _levels(squares: Tensor, tol: float) -> tuple[float, float]:
