@@ -30,7 +30,7 @@ def keep_freed_memory() -> None:
 
 
 class Convolution:
-    """`aten.convolution` with a fixed weight, for inputs like `x`: channels-last, and pre-packed on the CPU."""
+    """`aten.convolution` of inputs like `x` with a fixed weight: channels-last, and pre-packed on a CPU."""
 
     def __init__(self, weight: Tensor, settings: Sequence[Any], x: Value) -> None:
         stride, padding, dilation, transposed, output_padding, groups = settings

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Solver:
             )
         self._function, self._y, self._seed = function, y, seed
         self._autocast = callers_autocast.get() or {}
-        self._drew = self._changed = self._needs_watch = False
+        self._drew = self._python_drew = self._changed = self._needs_watch = False
         self._modules: list[nn.Module] = []
         self._structure: Any = None
         self.parts = _measurement(y)
@@ -78,16 +79,23 @@ class Solver:
         layers = sorted(
             {type(module).__name__ for module in training if isinstance(module, _DEPENDS_ON_MODE)}
         )
-        may_drop_out = self._drew and any(module._parameters for module in training)
+        drew = self._drew or (self._python_drew and self._depends_on_seed)
+        may_drop_out = drew and any(module._parameters for module in training)
         notes = {
             f"The solver draws random numbers. Its noise was held fixed (seed {self._seed}), "
-            "so the results describe one draw.": self._drew,
+            "so the results describe one draw.": drew,
             "The solver keeps state between calls. Every call started from the state that it was in, "
             "and it was left so.": self._changed,
             f"The model is in train mode{' (' + ', '.join(layers) + ')' if layers else ''}, and was run so. "
             "Call model.eval() first if that is how it is deployed.": bool(layers) or may_drop_out,
         }
         return tuple(note for note, applies in notes.items() if applies)
+
+    @cached_property
+    def _depends_on_seed(self) -> bool:
+        """Other threads draw from Python's generator too: a Dask worker's does on every heartbeat."""
+        draws = (self._call(self.parts, record=False, reseed=shift).outputs for shift in range(1, 5))
+        return not all(_agree(outputs, self.first.outputs) for outputs in draws)
 
     def _first_call(self) -> Recording:
         """Find how the solver wants to be called. Without a graph is cheapest, and only tensors record."""
@@ -129,7 +137,7 @@ class Solver:
             )
         return recording
 
-    def _call(self, parts: Sequence[Tensor], record: bool) -> Recording:
+    def _call(self, parts: Sequence[Tensor], record: bool, reseed: int = 0) -> Recording:
         copies = [part.clone(memory_format=torch.contiguous_format) for part in parts]
         recorder = Recorder(copies) if record else None
         watch = Watch(recorder)
@@ -139,7 +147,7 @@ class Solver:
         generators = (default_generator(self.domain.device), torch.default_generator, np.random, random)
         try:
             recurrent = any(isinstance(module, nn.RNNBase) for module in snapshot.modules)
-            with seeded(self._seed), solver_modes(self.domain.device, self._autocast, recurrent):
+            with seeded(self._seed + reseed), solver_modes(self.domain.device, self._autocast, recurrent):
                 before = [generator_state(generator) for generator in generators]
                 watching = watch.watching() if record or self._needs_watch else nullcontext()
                 with (
@@ -148,8 +156,9 @@ class Solver:
                     watching,
                 ):
                     result = self._function(argument)
-                after = map(generator_state, generators)
-                self._drew |= not all(map(same_generator_state, before, after))
+                *same, python_same = map(same_generator_state, before, map(generator_state, generators))
+                self._drew |= not all(same)
+                self._python_drew |= not python_same
             outputs = _outputs(result)
             tape = recorder.tape(outputs) if recorder else Tape((), (), ())
             # Copied before the state is put back, since the output may be part of that state.

@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -123,7 +124,6 @@ def audit(
     settings = {"snr_db": [levels[size].snr_db for size in sizes], "radius": sizes, "k": k, "dim": chosen}
     settings |= {"tol": float(tol), "count": count, "starts": starts, "steps": steps, "grid": grid}
     settings |= {name: value is not None for name, value in given.items()} | {"device": str(problem.device)}
-    libraries = {name: version(name) for name in ("torch", "numpy", "deepinv")}
     return Audit(
         finding=finding,
         jumps=jumps,
@@ -136,8 +136,14 @@ def audit(
         levels=tuple(levels[size] for size in sizes),
         seed=problem.seed,
         settings=settings,
-        versions={"invfold": __version__, "python": platform.python_version(), **libraries},
+        versions=dict(_versions()),
     )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "deepinv")}
+    return {"invfold": __version__, "python": platform.python_version(), **libraries}
 
 
 def _flat_truth(problem: Problem, truth: Any, quantity: Callable[[Any], Any] | None) -> Tensor:
