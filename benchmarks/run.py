@@ -1,0 +1,195 @@
+"""invfold beside its peers, in one run:  python benchmarks/run.py [--quick] [--device cuda] [TABLE ...]
+
+docs/performance.md describes the method.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import peers
+import torch
+from measure import Case, clock, median_seconds, run
+
+import invfold
+
+# Loaded here, since imports are off the clock for every contender.
+from invfold import attack, instability_manifold, jacobian_spectrum, linearize, sample
+
+SPECTRA = [("demo", 128, 5), ("dncnn", 64, 2), ("modl", 64, 2), ("tv", 128, 5), ("dncnn", 128, 5)]
+SPECTRA += [("demo", 64, 20), ("demo", 256, 2), ("unet", 64, 5), ("drunet", 64, 2)]
+
+
+def top_values(solver, y, k):
+    spectrum = jacobian_spectrum(solver, y, k, peers.TOL)
+    return spectrum.values.tolist(), spectrum.products
+
+
+def peer_seconds(values, method, setting, case, route):
+    found, seconds, _ = run(peers.spectrum, case, len(values), route, method, setting)
+    torch.testing.assert_close(found, values, rtol=2 * peers.TOL, atol=0)
+    return seconds
+
+
+def spectra(device, quick):
+    """Top-k spectrum. Targets: 5x as a geometric mean and none under 2x; 2.5x against channels-last."""
+    yield "Solver, k", "invfold", "Best peer", "Ratio", "Against channels-last", "Against torch.func"
+    ratios = []
+    for name, size, k in SPECTRA[: 3 if quick else None]:
+        case = Case(name, size, device)
+        (values, products), ours, _ = run(top_values, case, k)
+        (method, setting), count = run(peers.best_method, case, values).result
+        route = run(peers.best_route, case, count).result
+        peer = partial(peer_seconds, values, method, setting)
+        best = peer(case, route)
+        by_hand = f"{peer(case._replace(channels_last=True), route) / ours:.1f}x" if name != "tv" else ""
+        func = f"{peer(case, peers.func) / ours:.1f}x" if (size, k) == (128, 5) else ""
+        ratios.append(best / ours)
+        how = f"{best:.1f} s, {count} products, {method.__name__}, {route.__name__}"
+        yield (
+            f"{case}, k = {k}",
+            f"{ours:.1f} s, {products} products",
+            how,
+            f"{best / ours:.1f}x",
+            by_hand,
+            func,
+        )
+    yield "Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}x", "", ""
+
+
+def product_seconds(solver, y):
+    jacobian = linearize(solver, y)
+    return median_seconds(lambda: jacobian.jvp(y)), median_seconds(lambda: jacobian.vjp(jacobian.output))
+
+
+@torch.no_grad()
+def forward_seconds(solver, y):
+    return median_seconds(lambda: solver(y))
+
+
+def products(device, quick):
+    """One product, in channels-last forward passes. Target: at most 1.1."""
+    yield "Solver", "Forward pass", "J v", "J^T u"
+    for name in ("dncnn", "demo", "modl", "tv", "unet", "drunet")[: 2 if quick else None]:
+        case = Case(name, 64 if name == "drunet" else 128, device)
+        forward = run(forward_seconds, case._replace(channels_last=name != "tv")).result
+        yield (
+            case,
+            f"{1e3 * forward:.0f} ms",
+            *(f"{t / forward:.2f}" for t in run(product_seconds, case).result),
+        )
+
+
+def first_products(solver, y):
+    with suppress(invfold.ConvergenceError):
+        jacobian_spectrum(solver, y, 5, max_products=1)
+
+
+def first_peer_product(solver, y):
+    peers.double_backward(solver, y)(y)
+
+
+def memory(device, quick):
+    """Peak memory up to the first product of the spectrum. Targets: a third, and 6 GB at 512."""
+    yield "Solver", "invfold", "Peer", "Share"
+    for size in (64,) if quick else (128, 256, 512):
+        case = Case("drunet", size, device)
+        ours = run(first_products, case).peak_bytes / 1e9
+        peer = run(first_peer_product, case).peak_bytes / 1e9 if size < 512 else None
+        yield case, f"{ours:.2f} GB", *((f"{peer:.2f} GB", f"{ours / peer:.2f}") if peer else ("not run", ""))
+
+
+def attacked_snr(solver, y, snr_db):
+    return attack(solver, y, snr_db).output_snr_db
+
+
+def attacks(device, quick):
+    """The attack. Target: within 0.1 dB of the peer's output SNR or below it, and 5x."""
+    yield "Solver, input SNR", "invfold", "Peer", "Ratio"
+    for case in (Case("demo", 64, device), Case("dncnn", 64, device))[: 1 if quick else None]:
+        for snr_db in (70, 50):
+            ours, peer = run(attacked_snr, case, snr_db), run(peers.attack, case, snr_db)
+            both = (f"{each.result:.2f} dB, {each.seconds:.1f} s" for each in (ours, peer))
+            yield f"{case}, {snr_db} dB", *both, f"{peer.seconds / ours.seconds:.1f}x"
+
+
+def samples(solver, y):
+    sample(solver, y, 50, 200)
+
+
+def map_seconds(solver, y):
+    """What a 15 x 15 map costs beyond a 3 x 3 one: the spectrum is the same for both."""
+    times = []
+    for grid in (15, 3):
+        began = clock()
+        instability_manifold(solver, y, grid=grid)
+        times.append(clock() - began)
+    return times[0] - times[1]
+
+
+def loops(device, quick):
+    """200 samples, and 216 nodes of the manifold's map, against a loop over the solver. Target: 2x."""
+    yield "Solver", "Loop, one call", "Sampling", "Map"
+    for name, size in (("demo", 128), ("dncnn", 64), ("tv", 64), ("modl", 64))[: 1 if quick else None]:
+        case = Case(name, size, device)
+        call = run(peers.loop, case, 100).seconds / 101
+        ours = run(samples, case).seconds / 200, run(map_seconds, case).result / 216
+        yield case, f"{1e3 * call:.0f} ms", *(f"{call / each:.1f}x" for each in ours)
+
+
+def short_audit(solver, y):
+    """With a fixed amount of work: how many products converge depends on the image, not on its size."""
+    jacobian = linearize(solver, y)
+    for _ in range(10):
+        jacobian.vjp(jacobian.jvp(y))
+    sample(solver, y, 50, 20)
+
+
+def growth(device, quick):
+    """Recording, 10 products and 20 samples, for each pixel. Target: no growth."""
+    yield "Solver", "Time", "Memory", "Time a pixel", "Memory a pixel"
+    for size in (128, 256) if quick else (128, 408, 1280):
+        case = Case("demo", size, device)
+        _, seconds, peak = run(short_audit, case)
+        each = f"{1e6 * seconds / size**2:.0f} us", f"{peak / size**2 / 1e3:.1f} kB"
+        yield case, f"{seconds:.1f} s", f"{peak / 1e9:.2f} GB", *each
+
+
+def start(device, quick):
+    """The command line. Target: 0.5 s."""
+    command = [sys.executable, "-m", "invfold", "--help"]
+    yield "Command", "Time"
+    yield "invfold --help", f"{median_seconds(lambda: subprocess.run(command, capture_output=True)):.2f} s"
+
+
+TABLES = {table.__name__: table for table in (spectra, products, memory, attacks, loops, growth, start)}
+SCRIPTS = ("ct_operator", "uncertainty", "projector_training")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"By default all of: {', '.join([*TABLES, *SCRIPTS])}")
+    parser.add_argument("--quick", action="store_true", help="A subset that takes a few minutes")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    if unknown := set(options.tables) - {*TABLES, *SCRIPTS}:
+        parser.error(f"no table is called {', '.join(unknown)}")
+    print(f"torch {torch.__version__}, {options.device}, {torch.get_num_threads()} threads")
+    for name in options.tables or [*TABLES, *SCRIPTS[: 1 if options.quick else None]]:
+        print(f"\n## {name}\n", flush=True)
+        if name in SCRIPTS:
+            subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
+            continue
+        print(TABLES[name].__doc__, end="\n\n")
+        for index, row in enumerate(TABLES[name](options.device, options.quick)):
+            print("|", " | ".join(map(str, row)), "|", flush=True)
+            if not index:
+                print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()
