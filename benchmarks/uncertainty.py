@@ -6,8 +6,8 @@ has dimension 2. invfold runs with its defaults, and its time includes recording
 the ends and the verification of every point.
 
 The peer is the recipe of Jackpot. It is handed invfold's grid, so it guesses no extent. Trials, which are
-not timed, give it the fewest LOBPCG iterations that match invfold's singular values to 0.1%, the loosest L-BFGS
-tolerance that matches its misfits to 0.1% of the radius, and the quickest of three codes and three memories.
+not timed, give it the fewest LOBPCG iterations that match invfold's singular values to 0.1%, the loosest
+L-BFGS tolerance that matches its misfits to 0.1% of the radius, and the best of three codes and memories.
 
 Two more ratios show where the gain comes from. In one, the peer is told invfold's misfit at every point, and
 stops the moment it gets there. In the other, invfold goes without the preconditioner that it measures.

@@ -56,6 +56,7 @@ ENVIRONMENT = Environment(
     lstrip_blocks=True,
 )
 ENVIRONMENT.filters.update(number=number, decibels=decibels, setting=setting)
+ENVIRONMENT.tests["finite"] = math.isfinite
 ENVIRONMENT.globals["version"] = __version__
 
 

@@ -7,14 +7,16 @@ from matplotlib.figure import Figure
 
 from invfold.atomic import PathLike, refuse_existing
 from invfold.errors import InvfoldError
-from invfold.report import audit
+from invfold.report import audit, uncertainty
 from invfold.report.html import write_html
 from invfold.report.style import default_style
 from invfold.stability.results import Audit
+from invfold.uncertainty.results import UncertaintyManifold
 
 # Each module has figures(result), page_html(result, title) and notebook_html(result).
 PAGES: dict[type, ModuleType] = {
     Audit: audit,
+    UncertaintyManifold: uncertainty,
 }
 
 
@@ -22,7 +24,7 @@ def write_report(result: Any, path: PathLike, overwrite: bool = False, title: st
     """Write one self-contained HTML page, which needs no network.
 
     Args:
-        result: What `invfold.audit` or `invfold.load` returned.
+        result: What `invfold.audit`, `invfold.uncertainty_manifold` or `invfold.load` returned.
         path: The file to write.
         overwrite: Replace the file if it exists.
         title: The page's heading, as plain text.

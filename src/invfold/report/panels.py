@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
@@ -60,7 +61,7 @@ def frame(axes: Axes, colour: str, width: float = 2) -> None:
         spine.set(visible=True, color=colour, linewidth=width)
 
 
-def add_colour_bar(axes: Axes, picture: AxesImage | None, label: str = "") -> None:
+def add_colour_bar(axes: Axes, picture: ScalarMappable | None, label: str = "") -> None:
     """Beside `axes`, and exactly as tall. Signals and numbers have no picture and get no bar."""
     if picture is not None:
         bar = axes.figure.colorbar(picture, cax=axes.inset_axes((1.03, 0, 0.045, 1)), format="%.3g")

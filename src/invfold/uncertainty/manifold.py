@@ -119,7 +119,7 @@ def uncertainty_manifold(
                 bar.update()
         # If the record misled the search, it has now been set aside for the user's own function.
         if replay.trusted == trusted:
-            return _result(problem, start, points, grid.dropped, radius, cap)
+            return _result(problem, start, points, grid.dropped, radius, cap, scale is not None)
 
 
 def _refuse_impossible(problem: Problem, dim: int, radius: float, steps: int) -> None:
@@ -192,7 +192,13 @@ def _start(
 
 
 def _result(
-    problem: Problem, start: _Start, points: list[Point], dropped: int, radius: float, cap: float
+    problem: Problem,
+    start: _Start,
+    points: list[Point],
+    dropped: int,
+    radius: float,
+    cap: float,
+    scaled: bool,
 ) -> UncertaintyManifold:
     domain, smallest = problem.domain, start.smallest
     offsets, ends = torch.stack([point.z for point in points]), [point.end for point in points]
@@ -206,7 +212,7 @@ def _result(
     dim = len(smallest.values)
     return UncertaintyManifold(
         finding=wording.finding(
-            offsets.norm(dim=1), norm(problem.centre), ends, radius, cap, len(combinations)
+            offsets.norm(dim=1), norm(problem.centre), ends, radius, cap, len(combinations), scaled
         ),
         notes=(*wording.shortfalls(ends, dropped, len(combinations), dim), *notes),
         x=domain.assemble(problem.solver.parts),

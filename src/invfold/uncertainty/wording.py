@@ -43,14 +43,13 @@ def in_terms_of_the_model() -> Iterator[None]:
 
 
 def finding(
-    offsets: Tensor, size: float, ends: list[str], radius: float, cap: float, combinations: int
+    offsets: Tensor, size: float, ends: list[str], radius: float, cap: float, combinations: int, scaled: bool
 ) -> str:
     """`offsets` are the points' distances from the estimate, whose norm is `size`."""
     farthest = offsets.max().item()
     share = f" ({farthest / size:.3g} times its norm)" if size else ""
-    sentences = [
-        f"Signals up to {farthest:.3g} away from the estimate{share} fit its data to within {radius:.3g}."
-    ]
+    away = f"{farthest:.3g}{' scale units' if scaled else ''} away"
+    sentences = [f"Signals up to {away} from the estimate{share} fit its data to within {radius:.3g}."]
     if "cap" in ends:
         sentences.append(f"The manifold goes on: it was followed only to the cap, a length of {cap:.3g}.")
     elif "closed" in ends:
