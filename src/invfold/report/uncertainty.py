@@ -105,7 +105,8 @@ def _misfit_figure(manifold: UncertaintyManifold) -> Figure:
         axes.axhline(1, color=ORANGE, linestyle="--")
         axes.set_ylim(-0.05, 1.08)
     else:
-        panels.add_colour_bar(axes, axes.scatter(*distances[:2], c=misfits, s=18, vmin=0, vmax=1), label)
+        dots = axes.scatter(distances[0], distances[1], c=misfits, s=18, vmin=0, vmax=1)
+        panels.add_colour_bar(axes, dots, label)
         label = "Distance along curve 2"
     axes.plot(0, 0, **STAR)  # type: ignore[arg-type]
     axes.locator_params("x", nbins=5)

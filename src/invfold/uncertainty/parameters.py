@@ -52,7 +52,8 @@ def _sparse(null: np.ndarray, noise: float) -> np.ndarray:
 
 
 def _names(problem: Problem) -> list[str]:
-    names, space = [], problem.domain
+    names: list[str] = []
+    space = problem.domain
     for path, shape, dtype in zip(_paths(space.structure), space.shapes, space.dtypes, strict=True):
         head, *rest = path if path and isinstance(path[0], str) else ("x", *path)
         stem = head + "".join(f"[{key!r}]" for key in rest)
