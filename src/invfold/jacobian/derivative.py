@@ -16,6 +16,7 @@ from invfold.errors import DerivativeError, InvfoldError
 from invfold.jacobian import operations
 from invfold.jacobian.kernels import Kernels, not_negative
 from invfold.jacobian.rules import Rules, decomposition, dense_inputs
+from invfold.jacobian.simplify import without_repeats
 from invfold.jacobian.space import is_inexact
 from invfold.jacobian.sums import Term, collect, evaluate
 from invfold.jacobian.tape import Node, Tape, Value
@@ -90,7 +91,7 @@ class _Differentiator:
         read = [v for t in (forward, backward) for node in t.nodes for v in node.inputs] + images + gradients
         residuals = list(dict.fromkeys(value for value in read if value in prepared))
         return Derivative(
-            Tape(tape.inputs, self._prepare, [*tape.outputs, *residuals]).pruned(),
+            without_repeats(Tape(tape.inputs, self._prepare, [*tape.outputs, *residuals]).pruned()),
             Tape([*residuals, *forward.inputs], forward.nodes, forward.outputs),
             Tape([*residuals, *backward.inputs], backward.nodes, backward.outputs),
             sum(value.nbytes for value in residuals),

@@ -46,7 +46,7 @@ class Convolution:
         self._weight = weight.to(x.dtype, memory_format=self._layout, copy=True)
         self._packed = None
         on_cpu = weight.is_cpu and torch.backends.mkldnn.is_available()
-        if on_cpu and weight.dtype == torch.float32 and weight.ndim == 4 and not transposed:
+        if on_cpu and weight.dtype == torch.float32 and weight.ndim in _CHANNELS_LAST and not transposed:
             self._packed = (padding, stride, dilation, groups)
             pack = torch.ops.mkldnn._reorder_convolution_weight
             self._weight = pack(self._weight, *self._packed, list(x.shape))

@@ -1,5 +1,6 @@
 """Pure stand-ins, on a tape, for what a solver did through memory layout, mutation or chance."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,6 +99,41 @@ class SameDraw:
             return self.op(*substitute(Tensor, Tensor.contiguous, args), **kwargs)
         finally:
             generator.set_state(before)
+
+
+def by_rows(matrix: Tensor) -> Tensor:
+    """The sparse layout and index type to which torch would convert a matrix anew for every product."""
+    if matrix.ndim != 2:
+        return matrix
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Torch calls the layout a beta.
+        rows = matrix.to_sparse_coo().to_sparse_csr()
+    if not rows.is_cpu or max(rows._nnz(), *rows.shape) >= 2**31:
+        return rows
+    starts, columns = rows.crow_indices().int(), rows.col_indices().int()
+    return torch.sparse_csr_tensor(starts, columns, rows.values(), rows.shape, check_invariants=False)
+
+
+def normalized(x: Tensor, groups: int, epsilon: float) -> Any:
+    """Group normalisation without weight or bias, with its means and inverse deviations."""
+    return torch.native_group_norm(_laid_out(x, x), None, None, *_group_sizes(x), groups, epsilon)
+
+
+def normalized_slope(v: Tensor, x: Tensor, means: Tensor, inverse_deviations: Tensor, groups: int) -> Tensor:
+    """The Jacobian of `normalized`, which is symmetric, times v."""
+    tensors = (_laid_out(v, x), _laid_out(x, x), means, inverse_deviations, None)
+    return torch.ops.aten.native_group_norm_backward(
+        *tensors, *_group_sizes(x), groups, [True, False, False]
+    )[0]
+
+
+def _laid_out(tensor: Tensor, like: Tensor) -> Tensor:
+    """The kernels of group normalisation take one of two layouts, and do not check which."""
+    last = like.is_cpu and like.is_contiguous(memory_format=torch.channels_last) and not like.is_contiguous()
+    return tensor.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format)
+
+
+def _group_sizes(x: Tensor) -> tuple[int, int, int]:
+    return x.shape[0], x.shape[1], x.shape[2:].numel()
 
 
 def unwrapped(op: Any) -> Any:

@@ -10,9 +10,10 @@ from invfold.jacobian.derivative import Derivative, differentiate
 from invfold.jacobian.executor import Executor
 from invfold.jacobian.kernels import Kernels, keep_freed_memory, not_negative
 from invfold.jacobian.modes import full_precision
+from invfold.jacobian.resampling import with_sparse_resampling
 from invfold.jacobian.rough import gains_from_bf16, in_bf16
 from invfold.jacobian.rules import Rules
-from invfold.jacobian.simplify import simplify
+from invfold.jacobian.simplify import simplify, without_repeats
 from invfold.jacobian.tape import Tape, Value, building
 from invfold.limits import require_memory
 
@@ -27,7 +28,7 @@ class Program:
     def __init__(self, tape: Tape, example: Sequence[Tensor], rules: Rules) -> None:
         keep_freed_memory()
         with building():
-            self.tape = simplify(tape)
+            self.tape = with_sparse_resampling(without_repeats(simplify(tape)))
         self.device = example[0].device
         self._example, self._rules, self._kernels = _as(example, tape.inputs), rules, Kernels()
         self._executors: dict[tuple[int, bool], Executor] = {}

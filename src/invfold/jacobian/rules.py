@@ -10,7 +10,16 @@ from torch.autograd import forward_ad
 
 from invfold.jacobian.executor import Executor
 from invfold.jacobian.external import LinearOperator
-from invfold.jacobian.operations import OutOfPlace, Overwrite, SameDraw, as_complex, as_real, name_of
+from invfold.jacobian.operations import (
+    OutOfPlace,
+    Overwrite,
+    SameDraw,
+    as_complex,
+    as_real,
+    name_of,
+    normalized,
+    normalized_slope,
+)
 from invfold.jacobian.recorder import trace
 from invfold.jacobian.simplify import simplify, transposed_convolution
 from invfold.jacobian.space import is_inexact
@@ -128,6 +137,8 @@ def _slopes(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Tap
 def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
     if node.op is aten.convolution.default and list(moving) == [0]:
         return _convolution_rule(node)
+    if node.op is normalized:
+        return _normalization_rule(node)
     if isinstance(node.op, Overwrite):
         return _overwrite_rule(node, moving, samples[0].device)
     if node.op in _INVERTIBLE:
@@ -229,6 +240,14 @@ def _convolution_rule(node: Node) -> Rule:
     return Rule(
         Tape([*primals, tangent], [forward], [image]), Tape([*primals, image], [backward], [tangent]), [0]
     )
+
+
+def _normalization_rule(node: Node) -> Rule:
+    x, vector, image = (Value.like(node.args[0]) for _ in range(3))
+    statistics = Node(node.op, [x, *node.args[1:]], {}, [*map(Value.like, node.outputs)])
+    slope = Node(normalized_slope, [vector, x, *statistics.outputs[1:], node.args[1]], {}, [image])
+    tape = Tape([x, vector], [statistics, slope], [image])
+    return Rule(tape, tape, [0])
 
 
 def _overwrite_rule(node: Node, moving: Sequence[int], device: torch.device) -> Rule:

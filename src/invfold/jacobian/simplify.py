@@ -6,7 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invfold.jacobian.operations import SameDraw, as_complex, as_real, reinterpret, unwrapped
+from invfold.jacobian.operations import (
+    SameDraw,
+    as_complex,
+    as_real,
+    by_rows,
+    normalized,
+    reinterpret,
+    unwrapped,
+)
 from invfold.jacobian.tape import Node, Tape, Value
 
 aten = torch.ops.aten
@@ -20,6 +28,7 @@ _RESHAPES = {
 _SELECTIONS = {aten.slice.Tensor, aten.select.int, aten.expand.default}
 _SLOW_LAYOUTS = (torch.sparse_coo, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _INVERSES = {as_real: as_complex, as_complex: as_real, reinterpret: reinterpret}
+_PURE = {*_INVERSES, torch.reshape, normalized}
 
 
 def simplify(tape: Tape) -> Tape:
@@ -30,7 +39,7 @@ def simplify(tape: Tape) -> Tape:
     for node in tape.nodes:
         for value in node.inputs:
             if value.constant is not None and value.constant.layout in _SLOW_LAYOUTS and value not in same:
-                same[value] = _by_rows(value.constant)
+                same[value] = Value.of(by_rows(value.constant))
         if not same.keys().isdisjoint(node.inputs):
             node = Node(node.op, *node.arguments(lambda value: same.get(value, value)), node.outputs)
         rewrite = _REWRITES.get(unwrapped(node.op) if isinstance(node.op, SameDraw) else node.op)
@@ -53,15 +62,22 @@ def simplify(tape: Tape) -> Tape:
     return Tape(tape.inputs, nodes, [same.get(value, value) for value in tape.outputs]).pruned()
 
 
-def _by_rows(matrix: Tensor) -> Value:
-    """Torch converts other sparse matrices to this layout anew for every product."""
-    if matrix.ndim != 2:
-        return Value.of(matrix)
-    rows = matrix.to_sparse_coo().to_sparse_csr()
-    if rows.is_cpu and max(rows._nnz(), *rows.shape) < 2**31:  # It narrows the indices each time, too.
-        starts, columns = rows.crow_indices().int(), rows.col_indices().int()
-        rows = torch.sparse_csr_tensor(starts, columns, rows.values(), rows.shape, check_invariants=False)
-    return Value.of(rows)
+def without_repeats(tape: Tape) -> Tape:
+    """Compute each thing once. Solvers often back-project or transform y anew in every iteration."""
+    first: dict[Any, Node] = {}
+    same: dict[Value, Value] = {}
+    nodes = []
+    for node in tape.nodes:
+        if not same.keys().isdisjoint(node.inputs):
+            node = Node(node.op, *node.arguments(lambda value: same.get(value, value)), node.outputs)
+        if isinstance(node.op, torch._ops.OpOverload) or node.op in _PURE:
+            # Values print as their addresses, and text tells 1 from 1.0 and True.
+            earlier = first.setdefault((node.op, repr(node.args), repr(node.kwargs)), node)
+            if earlier is not node:
+                same.update(zip(node.outputs, earlier.outputs, strict=True))
+                continue
+        nodes.append(node)
+    return Tape(tape.inputs, nodes, [same.get(value, value) for value in tape.outputs])
 
 
 def _only_reshapes(node: Node) -> bool:
@@ -108,6 +124,21 @@ def _frozen_batch_norm(node: Node) -> list[Node] | None:
     ]
 
 
+def _frozen_affine(node: Node) -> list[Node] | None:
+    """Split a group normalisation from its fixed weight and bias. The rest has a quick rule."""
+    (x, weight, bias, _, _, _, groups, epsilon), result = node.args, node.outputs[0]
+    if x.dtype.itemsize < 4 or any(p and (p.constant is None or p.dtype != x.dtype) for p in (weight, bias)):
+        return None
+    statistics = [Value.like(value) for value in node.outputs[1:]]
+    nodes = [Node(normalized, [x, groups, epsilon], {}, [Value.like(result), *statistics])]
+    for op, parameter in ((aten.mul.Tensor, weight), (aten.add.Tensor, bias)):
+        if parameter is not None:
+            per_channel = Value.of(parameter.constant.reshape(-1, *[1] * (len(x.shape) - 2)))
+            nodes.append(Node(op, [nodes[-1].outputs[0], per_channel], {}, [Value.like(result)]))
+    nodes[-1].outputs = [result, *nodes[-1].outputs[1:]]
+    return nodes
+
+
 def _weighted_count(node: Node) -> list[Node] | None:
     """Hand-made back-projectors use `bincount`, which has no derivative in torch."""
     bins, weights = (*node.args, None)[:2]
@@ -146,6 +177,7 @@ _REWRITES = {
     aten.convolution_backward.default: _input_gradient,
     aten.native_batch_norm.default: _frozen_batch_norm,
     aten.cudnn_batch_norm.default: _frozen_batch_norm,
+    aten.native_group_norm.default: _frozen_affine,
     aten.bincount.default: _weighted_count,
     **dict.fromkeys(
         [aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor], _normal_draw

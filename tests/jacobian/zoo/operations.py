@@ -1,5 +1,7 @@
 """Single steps that solvers are made of, each a function of a (6, 6) tensor with distinct entries."""
 
+from functools import partial
+
 import torch
 from torch import fft, linalg
 from torch.nn import functional as F
@@ -89,6 +91,16 @@ def foreach(x):
     return torch.stack(torch._foreach_sin(rows)) / torch.stack(torch._foreach_norm(rows))
 
 
+def repeated_warp(x, padding, aligned):
+    """A warp and its adjoint, often enough to be made a matrix. Some points lie outside the image."""
+    points = 0.8 * normal(1, 5, 7, 2, seed=3)
+    warp = lambda z: F.grid_sample(z.view(1, 1, 4, 9), points, "bilinear", padding, aligned)
+    _, adjoint = torch.func.vjp(warp, torch.zeros(6, 6))
+    for _ in range(3):
+        x = x + 0.3 * adjoint(warp(x).sin())[0]
+    return x
+
+
 OPERATIONS = {
     # Attention and normalisation
     "attention": attend,
@@ -97,6 +109,11 @@ OPERATIONS = {
     "softmax": lambda x: x.softmax(0) + x.log_softmax(1) + x.logsumexp(0) + x.logcumsumexp(1),
     "layer_norm": lambda x: F.layer_norm(x, (6,), normal(6), normal(6, seed=1)),
     "modulated_layer_norm": lambda x: F.layer_norm(x, (6,), x[0], x[1]),
+    "group_norm_after_convolution": lambda x: F.group_norm(
+        F.conv2d(image(x), normal(6, 1, 3, 2)), 3, normal(6), normal(6, seed=1)
+    ).transpose(2, 3),
+    "plain_group_norm_of_a_batch": lambda x: F.group_norm(x.view(2, 2, 9), 1),
+    "repeats_and_near_repeats": lambda x: x.sin() * x.sin() + x.roll(1) * x.roll(2) + x.flip(0) * x.flip(1),
     "group_norm": lambda x: F.group_norm(channels(x), 2, normal(4), normal(4, seed=1)),
     "instance_norm": lambda x: F.instance_norm(channels(x)),
     "rms_norm": lambda x: F.rms_norm(x, (6,), normal(6)),
@@ -134,6 +151,11 @@ OPERATIONS = {
     "padding_with_a_value": lambda x: F.pad(x, (1, -1, 2, 0), value=3.0).sin(),
     "patches": lambda x: F.fold(F.unfold(image(x), 3).tanh(), 6, 3) + x.unfold(0, 3, 1).square().sum(),
     "fixed_warp": lambda x: F.grid_sample(image(x), grid(), "bicubic", align_corners=False),
+    **{
+        f"repeated_warp_{padding}_{aligned}": partial(repeated_warp, padding=padding, aligned=aligned)
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (False, True)
+    },
     "learnt_warp": lambda x: F.grid_sample(image(x), 0.4 * x.reshape(1, 3, 6, 2), align_corners=True),
     "learnt_affine_warp": lambda x: F.grid_sample(
         image(x), F.affine_grid(0.3 * x[None, :2, :3], [1, 1, 4, 4], False), align_corners=False
@@ -143,6 +165,11 @@ OPERATIONS = {
     "same_convolution": lambda x: F.conv2d(image(x), normal(2, 1, 3, 3), padding="same"),
     "grouped_transposed": lambda x: F.conv_transpose2d(channels(x), normal(4, 3, 3, 2), None, 2, 1, 1, 2),
     "convolution_1d": lambda x: F.conv_transpose1d(F.conv1d(x, normal(2, 6, 3), stride=2), normal(2, 1, 3)),
+    "wide_convolutions_3d": lambda x: F.conv3d(
+        F.conv3d(volume(x), normal(4, 1, 3, 3, 3), normal(4), padding=1).tanh(),
+        normal(2, 2, 1, 2, 2),
+        groups=2,
+    ),
     "convolution_3d": lambda x: F.conv3d(volume(x), normal(2, 1, 2, 3, 2), padding=1, stride=2),
     "predicted_kernel": lambda x: F.conv2d(image(x), image(x[:3, :3]), x[5, :1], padding=1),
     "kernel_only": lambda x: F.conv2d(normal(1, 1, 8, 8), image(x)),
