@@ -1,6 +1,6 @@
-"""The CT table of docs/projection-method.md:  python benchmarks/ct_table.py --out DIR
+"""The CT table of docs/projection-results.md:  python benchmarks/ct_table.py --out DIR
 
-It trains five times on each data set, so it takes about ten times --minutes.
+It trains eight times on each data set, so it takes about twelve times --minutes.
 """
 
 import argparse
@@ -16,7 +16,7 @@ DATA = {"ellipses": ellipse_data, "head": head_data}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--minutes", type=float, default=3, help="for each training on ellipses; half on the head"
+        "--minutes", type=float, default=3, help="for each training on ellipses; a third on the head"
     )
     parser.add_argument("--data", choices=DATA, nargs="+", default=list(DATA))
     parser.add_argument("--out", type=Path, help="a folder for the pictures, which replace earlier ones")
@@ -28,10 +28,11 @@ def main():
             flush=True,
         )
         pictures = {}
-        for row in compare_ct(data, arguments.minutes / (2 if name == "head" else 1)):
+        for row in compare_ct(data, arguments.minutes / (3 if name == "head" else 1)):
             print(row, flush=True)
             pictures.pop(row.caption, None)  # The picture shows the rows that start from tuned TV.
             pictures[row.caption] = row.images
+        del pictures["+ projected gradient"]
         if arguments.out:
             write_gallery(data.test, pictures, arguments.out / f"ct-{name}.png", overwrite=True)
 

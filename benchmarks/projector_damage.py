@@ -1,7 +1,7 @@
 """Does unpaired training ever do harm?  python benchmarks/projector_damage.py
 
 Trains on many kinds of damage, several of which the surrogate cannot imitate, and on sets that show different
-things. Prints the table of docs/projection-method.md.
+things. Prints the table of docs/projection-results.md.
 """
 
 import argparse
@@ -88,10 +88,8 @@ def main():
             -10 * (u - truth).square().mean().log10() for u in (spoilt[:32], projector(spoilt[:32]))
         )
         before, after = projector.record["mismatch"]
-        print(
-            f"| {name} | {damage} | {after / before:.0%} | {projector.relaxation:.2f} | {start:.1f} | {end - start:+.2f} |",
-            flush=True,
-        )
+        trust = f"{after / before:.0%} | {projector.relaxation:.2f}"
+        print(f"| {name} | {damage} | {trust} | {start:.1f} | {end - start:+.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Time to the same PSNR, against a plain whole-image critic:  python benchmarks/projector_training.py
 
-Both train unpaired, on ellipses and on TV reconstructions at the paper's weight, where the plain critic does
-best. It follows the paper's three steps for 100 s, and is credited with its best stage on the held-out images.
-invfold then trains from scratch with growing budgets until it does as well.
+All train unpaired, on ellipses and on TV reconstructions at the paper's weight. Two plain critics follow the
+paper's three steps, with a gradient penalty, and each is credited with its best stage on the held-out images.
+invfold then trains from scratch with growing budgets until it does as well, and gains at least 0.2 dB.
+If no plain critic gains that much, the ratio is a lower bound.
 """
 
 import time
@@ -14,7 +15,8 @@ from torch import nn
 import invfold
 from invfold.imaging import TV, ParallelBeam, ellipses
 
-PEER_SECONDS = 100
+PEER_SECONDS = 60
+LEAST_GAIN = 0.2  # dB. Clamping the images to [0, 1], with no training, gains 0.02.
 
 
 def psnr(images, truth):
@@ -26,16 +28,32 @@ def slopes(critic, images, create_graph=False):
     return torch.autograd.grad(critic(images).sum(), images, create_graph=create_graph)[0]
 
 
-def plain_critic():
+def strided_critic():
     return nn.Sequential(
         nn.Conv2d(1, 16, 4, 2), nn.LeakyReLU(0.2), nn.Conv2d(16, 32, 4, 2), nn.LeakyReLU(0.2),
         nn.Conv2d(32, 1, 4, 2), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(196, 1),
     )  # fmt: skip
 
 
-def plain_training(clean, estimates, unseen, critic, rate=1e-3, steps=100, batch=8):
+class SmoothCritic(nn.Module):
+    """A sum of local energies of the amplified image: the best of the other plain critics that were tried."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(1, 16, 3), nn.SiLU(), nn.Conv2d(16, 16, 4, 2), nn.SiLU(), nn.Conv2d(16, 1, 1)
+        )
+        edges = self.layers[0].weight.data
+        edges -= edges.mean((1, 2, 3), keepdim=True)
+
+    def forward(self, images):
+        return self.layers(100 * (images - 0.5)).sum((1, 2, 3)) / 1280
+
+
+def plain_training(clean, estimates, unseen, critic, batch, steps=150):
     """Yield the training time so far and the held-out images, after each stage."""
-    optimiser = torch.optim.Adam(critic.parameters(), rate, betas=(0.5, 0.9))
+    critic.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.Adam(critic.parameters(), 1e-3, betas=(0.5, 0.9))
     current, moved, spent, k = estimates, unseen, 0.0, 0
     while spent < PEER_SECONDS:
         began, k = time.perf_counter(), k + 1
@@ -65,19 +83,28 @@ def main():
     torch.manual_seed(0)
     clean, estimates, unseen, truth = problem()
     gain = lambda images: psnr(images, truth) - psnr(unseen, truth)
-    stages = plain_training(clean, estimates, unseen, plain_critic())
-    best, peer = max((gain(images), spent) for spent, images in stages)
-    print(f"Plain critic: {best:+.2f} dB at best, after {peer:.1f} s", flush=True)
+    stages = []
+    for name, critic, batch in (("strided", strided_critic(), 8), ("smooth", SmoothCritic(), 2)):
+        run = [
+            (gain(images), spent) for spent, images in plain_training(clean, estimates, unseen, critic, batch)
+        ]
+        print("Plain {} critic: {:+.2f} dB at best, after {:.1f} s".format(name, *max(run)), end="; ")
+        print("{:+.2f} dB after {:.1f} s".format(*run[-1]), flush=True)
+        stages += run
+    goal = max(max(stages)[0], LEAST_GAIN)
+    peer = min((spent for reached, spent in stages if reached >= goal), default=None)
+
     warnings.filterwarnings("ignore", "This projector changes nothing")
-    for seconds in (2, 3, 4, 6, 9, 14):
+    for seconds in (1, 2, 4, 8, 16):
         began = time.perf_counter()
         projector = invfold.train_projector(clean, estimates, minutes=seconds / 60, progress=False)
         mine, reached = time.perf_counter() - began, gain(projector(unseen))
         print(f"invfold: {reached:+.2f} dB after {mine:.1f} s", flush=True)
-        if reached >= best:
-            print(f"Time to {best:+.2f} dB: {peer / mine:.1f}x (target 5x)")
+        if reached >= goal:
+            ratio = f"{peer / mine:.1f}x" if peer else f"over {PEER_SECONDS / mine:.0f}x"
+            print(f"Time to {goal:+.2f} dB: {ratio} (target 5x)")
             return
-    print("invfold did not reach the plain critic's PSNR (target 5x)")
+    print(f"invfold did not reach {goal:+.2f} dB (target 5x)")
 
 
 if __name__ == "__main__":

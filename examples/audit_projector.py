@@ -32,7 +32,7 @@ def main():
     print("|---" * 5 + "|")
     for name, solver in (("tv", tv), ("tv-projected", lambda y: projector(tv(y)))):
         audit = invfold.audit(solver, y, snr_db=50, truth=truth, **effort)
-        audit.report(arguments.out / f"{name}.html", title=f"Stability audit: {name}")
+        audit.report(arguments.out / f"{name}.html", overwrite=True, title=f"Stability audit: {name}")
         (level,) = audit.levels
         print(
             f"| {name} | {audit.psnr_db:.2f} | {audit.spectrum.values[0]:.1f} | {level.attack.gain:.1f} "

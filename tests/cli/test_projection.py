@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -45,6 +48,31 @@ def test_train_on_a_folder_with_simulated_estimates(tmp_path):
     (tmp_path / "solver.py").write_text("import torch\nnoisy = lambda x: x + 0.2 * torch.randn_like(x)\n")
     run("train clean --estimate solver.py:noisy --steps 20 --out p")
     assert invfold.load("p").record["gains_db"][0] > 0
+
+
+SOLVER_THAT_DIES = """
+import os, pathlib, torch
+
+def noisy(x):
+    if pathlib.Path("p.partial").exists() and pathlib.Path("fuse").exists():
+        os._exit(9)
+    return x + torch.randn_like(x)
+"""
+
+
+@pytest.mark.slow
+def test_the_same_command_resumes_after_its_process_dies(tmp_path):
+    np.save("clean.npy", DISC.sets(100, 0)[0])
+    (tmp_path / "dying.py").write_text(SOLVER_THAT_DIES)
+    (tmp_path / "fuse").touch()
+    train = "train clean.npy --estimate dying.py:noisy --steps 60 --stages 3 --out"
+    assert subprocess.run([sys.executable, "-m", "invfold", *train.split(), "p"]).returncode == 9
+    assert invfold.load("p.partial").record["finished"] == 1
+    (tmp_path / "fuse").unlink()
+    run(f"{train} p")
+    run(f"{train} unbroken")
+    resumed, unbroken = (invfold.load(name).state_dict() for name in ("p", "unbroken"))
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
 def test_images_of_any_size_keep_their_format_and_units(tmp_path):

@@ -29,9 +29,11 @@ def test_the_regulariser_shrinks_the_distance_by_its_weight():
     """The minimiser of |u - y|^2 / 2 + weight * distance(u) lies `weight` nearer the disc than y."""
     clean, estimates = DISC.sets(500, 0)
     y = estimates[estimates.norm(dim=1) > 2]
-    result = AdversarialRegularizer(clean, estimates, steps=200)(y, Identity, y, 0.5, 20, step=0.5)
+    regularizer = AdversarialRegularizer(clean, estimates, steps=200)
+    result = regularizer(y, Identity, y, 0.5, 20, step=0.5)
     expected = y - 0.5 * y / y.norm(dim=1, keepdim=True)
     assert (result - expected).norm(dim=1).mean() < 0.15
+    assert regularizer(y, Identity, y, 0.5, 3, bounds=(0, 1)).aminmax() == (0, 1)
 
 
 def test_the_regulariser_denoises_images():

@@ -21,8 +21,11 @@ clean, estimates = TOYS["disc"].sets(1000, 0)
 half = estimates[(estimates[:, 0] > 0) == bool(rank)]
 invfold.train_projector(clean, half, steps=300, stages=3, checkpoint="run.safetensors").save(f"points{rank}")
 
-images = torch.rand(16, 1, 4, 4, generator=torch.Generator().manual_seed(0)).repeat_interleave(4, 2).repeat_interleave(4, 3)
-invfold.train_projector(images, estimate=lambda x: x + torch.randn_like(x), minutes=0.02).save(f"images{rank}")
+blocks = torch.rand(16, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+images, noisy = blocks.kron(torch.ones(4, 4)), lambda x: x + torch.randn_like(x)
+invfold.train_projector(images, estimate=noisy, minutes=0.02).save(f"images{rank}")
+unpaired = invfold.train_projector(images, images + 0.1 * torch.randn_like(images), steps=20)
+unpaired.save(f"unpaired{rank}")
 """
 
 
@@ -48,9 +51,10 @@ def test_two_processes_train_one_projector(tmp_path):
         timeout=300,
     )
 
-    for one, other in (("points0", "points1"), ("points0", "run.safetensors"), ("images0", "images1")):
+    twins = [(f"{name}0", f"{name}1") for name in ("points", "images", "unpaired")]
+    for one, other in (*twins, ("points0", "run.safetensors")):
         first, second = invfold.load(tmp_path / one), invfold.load(tmp_path / other)
-        assert first.stages
+        assert first.stages and first.relaxation == second.relaxation
         torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     unseen, projector = DISC.sets(500, 1)[1], invfold.load(tmp_path / "points0")
     for side in (unseen[unseen[:, 0] > 1], unseen[unseen[:, 0] < -1]):

@@ -180,6 +180,9 @@ def with_nan():
         ({"rule": "median"}, "rule"),
         ({"anchor": 1}, "anchor"),
         ({"stages": 0}, "stages"),
+        ({"stages": 2.5}, "stages"),
+        ({"steps": None, "minutes": "ten"}, "minutes"),
+        ({"seed": None}, "seed"),
         ({"critic": nn.Linear(2, 2)}, "one number"),
     ],
 )

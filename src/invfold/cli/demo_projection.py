@@ -33,15 +33,14 @@ def toy(
     _, unseen = problem.sets(400, seed + 1)
     path = train_projector(clean, estimates, steps=steps, seed=seed).trajectory(unseen)
     write_flow(clean, path, animation, picture, overwrite)
-    print(
-        f"On unseen points, {problem.distance_left(unseen, path[-1]):.1%} of the way to the exact projection is left."
-    )
+    left = problem.distance_left(unseen, path[-1])
+    print(f"On unseen points, {left:.1%} of the way to the exact projection is left.")
     print(f"Open {animation}")
 
 
 def ct(
     out: Annotated[Path, Option(help="The folder for ct.md and ct.png.")] = Path("invfold-demo"),
-    minutes: Annotated[float, Option(help="The budget of each of the three trainings.")] = 1.0,
+    minutes: Annotated[float, Option(help="The budget of each of the four trainings.")] = 0.75,
     head: Annotated[bool, Option("--head", help="Use the head CT of Debian's invesalius-examples.")] = False,
     count: Annotated[int, Option(min=8, max=20_000, help="How many ellipse images a side.")] = 500,
     size: Annotated[int, Option(min=16, max=512, help="The side of the images, in pixels.")] = 128,
@@ -60,7 +59,7 @@ def ct(
     lines = [f"{data.name}: {len(data.test)} test images, {size}x{size}, 30 views, 2.5% noise.\n", HEADER]
     print(*lines, sep="\n", flush=True)
     pictures = {}
-    for row in compare_ct(data, minutes, authors_weight=False):
+    for row in compare_ct(data, minutes, full=False):
         print(row, flush=True)
         lines.append(str(row))
         pictures[row.caption] = row.images

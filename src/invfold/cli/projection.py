@@ -133,7 +133,7 @@ def _projections(projector: "Projector", signals: "Collection") -> Iterator["Ten
                 projected = projector(batch)
         except InvfoldError as error:
             raise InvfoldError(
-                f"{signals.names[first]} has shape {tuple(batch.shape[1:])}, but the projector was trained on "
-                f"{projector.shape}. Give signals of that kind, or split stacks with --axis."
+                f"{signals.names[first]} has shape {tuple(batch.shape[1:])}, but the projector was trained "
+                f"on {projector.shape}. Give signals of that kind, or split stacks with --axis."
             ) from error
         yield from projected

@@ -21,8 +21,11 @@ HEADER = (
     "| Method | Setting | PSNR (dB) | Gain (dB) | Images improved | SSIM | ms an image | Training (s) |\n"
     "|---|---|---|---|---|---|---|---|"
 )
-_DESCENT = 40  # The most iterations that the regulariser's tuning tries.
+# What the regulariser's tuning tries.
+_WEIGHTS, _STEPS, _ITERATIONS = (0.01, 0.03, 0.1, 0.2, 0.4, 1.0, 3.0), (0.1, 0.3, 1.0), 60
+_BOUNDS = 0.0, 1.0
 Setting = TypeVar("Setting")
+Trained = tuple[Any, float]  # A model, and the seconds that its training took.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Row:
 
     @property
     def caption(self) -> str:
-        return f"{self.method}, {self.setting.split()[0]}" if self.method == "+ projection" else self.method
+        return f"{self.method}, {self.setting}" if self.method == "+ projection" else self.method
 
     def __str__(self) -> str:
         """A line of the Markdown table under `HEADER`. The gain comes with its standard error."""
@@ -64,16 +67,16 @@ class Row:
         return "| " + " | ".join([*cells, f"{1000 * self.seconds:.1f}", training]) + " |"
 
 
-def compare_ct(data: CTData, minutes: float, authors_weight: bool = True, views: int = 30) -> Iterator[Row]:
+def compare_ct(data: CTData, minutes: float, full: bool = True, views: int = 30) -> Iterator[Row]:
     """Yield the table's rows as they are finished, for 2.5% noise.
 
     Args:
         data: The images.
-        minutes: The budget of each training: three of them, or five with `authors_weight`.
-        authors_weight: Whether to start from TV at the paper's weight too, besides tuned TV.
+        minutes: The budget of each training: four of them, or eight if `full`.
+        full: Whether to add a start from TV at the paper's weight, and projectors with the paper's objective.
         views: How many views the scanner takes.
     """
-    trial = _Trial(data, ParallelBeam(data.clean.shape[-1], views), minutes)
+    trial = _Trial(data, ParallelBeam(data.clean.shape[-1], views), minutes, full)
     physics = trial.physics
     cutoff = trial.best((0.3, 0.4, 0.5, 0.7, 1.0, 1.5, 2.0, 4.0), lambda c: FBP(c)(trial.tuning_y, physics))
     yield trial.row("FBP", f"Hann window, cutoff {cutoff:g}", lambda: FBP(cutoff)(trial.y, physics))
@@ -83,31 +86,33 @@ def compare_ct(data: CTData, minutes: float, authors_weight: bool = True, views:
     tuned = trial.best(
         [float(f"{rough * f:.2g}") for f in (0.85, 1, 1.15)], lambda w: trial.tv(w, trial.tuning_y)
     )
-    if authors_weight:
-        yield from trial.from_tv("TV, authors' weight", AUTHORS_WEIGHT, simulate=False)
-    yield from trial.from_tv("TV, tuned", tuned, simulate=True)
+    on_fbp = trial.train(AdversarialRegularizer, data.clean, FBP(cutoff)(trial.scans, physics))
+    if full:
+        yield from trial.from_tv("TV, authors' weight", AUTHORS_WEIGHT, on_fbp, simulate=False)
+    yield from trial.from_tv("TV, tuned", tuned, on_fbp, simulate=True)
 
 
 class _Trial:
-    def __init__(self, data: CTData, physics: ParallelBeam, minutes: float) -> None:
-        self.data, self.physics, self.minutes = data, physics, minutes
+    def __init__(self, data: CTData, physics: ParallelBeam, minutes: float, full: bool) -> None:
+        self.data, self.physics, self.minutes, self.full = data, physics, minutes, full
         self.scans, self.tuning_y, self.y = (
             physics.measure(images, seed=seed)
             for seed, images in enumerate((data.scanned, data.validation, data.test), 1)
         )
 
-    def from_tv(self, name: str, weight: float, simulate: bool) -> Iterator[Row]:
+    def from_tv(self, name: str, weight: float, on_fbp: Trained, simulate: bool) -> Iterator[Row]:
         clean, physics = self.data.clean, self.physics
         start = self.row(name, f"weight {weight:g}", lambda: self.tv(weight, self.y))
         yield start
-        estimates, tuning_start = self.tv(weight, self.scans), self.tv(weight, self.tuning_y)
+        estimates = self.tv(weight, self.scans)
 
-        regularizer, spent = self.train(AdversarialRegularizer, clean, estimates)
-        tuned = self.tune_regularizer(regularizer, tuning_start)
-        setting = "weight {weight:g}, {iterations} steps of {step:g}".format(**tuned)
-        descend = partial(regularizer, self.y, physics, start.images, **tuned)
-        yield self.row("+ adversarial regulariser", setting, descend, start, spent)
+        # Its inventors train the critic on FBP, and the projection paper on TV: the baseline gets the better.
+        critics = {"FBP": on_fbp, "TV": self.train(AdversarialRegularizer, clean, estimates)}
+        yield self.regularizer_row(critics, start, self.tv(weight, self.tuning_y))
 
+        if self.full:
+            literal, spent = self.train(train_projector, clean, estimates, surrogate=False)
+            yield self.row("+ projection", "paper's objective", partial(literal, start.images), start, spent)
         unpaired, spent = self.train(train_projector, clean, estimates)
         yield self.row("+ projection", "unpaired", partial(unpaired, start.images), start, spent)
         loop = partial(projected_gradient, unpaired, self.y, physics, start.images)
@@ -116,31 +121,38 @@ class _Trial:
         if simulate:
             estimate = lambda x: self.tv(weight, physics.measure(x, seed=None))
             simulated, spent = self.train(train_projector, clean, estimate=estimate)
-            yield self.row(
-                "+ projection", "simulated estimates", partial(simulated, start.images), start, spent
-            )
+            yield self.row("+ projection", "simulated", partial(simulated, start.images), start, spent)
 
     def tv(self, weight: float, y: Tensor) -> Tensor:
         return torch.cat([TV(weight)(batch, self.physics) for batch in y.split(32)])
 
-    def train(self, trainer: Callable[..., Any], *sets: Tensor, **options: Any) -> tuple[Any, float]:
+    def train(self, trainer: Callable[..., Any], *sets: Tensor, **options: Any) -> Trained:
         began = time.monotonic()
         return trainer(*sets, minutes=self.minutes, **options), time.monotonic() - began
 
-    @torch.no_grad()
-    def tune_regularizer(self, regularizer: AdversarialRegularizer, start: Tensor) -> dict[str, Any]:
-        """Search its weight, its step and when to stop. A run ends once it has passed its peak."""
+    def regularizer_row(self, critics: dict[str, Trained], start: Row, tuning_start: Tensor) -> Row:
+        """Tune the critic, its weight, the step and when to stop."""
         scores = {}
-        for weight, step in product((0.01, 0.03, 0.1, 0.3, 1.0, 3.0), (0.1, 1.0)):
-            run: list[float] = []
-            for each in islice(
-                regularizer.iterates(self.tuning_y, self.physics, start, weight, step), _DESCENT
-            ):
-                run.append(self.score(each))
-                scores[weight, len(run), step] = run[-1]
-                if max(run[-3:]) < max(run):
-                    break
-        return dict(zip(("weight", "iterations", "step"), max(scores, key=scores.__getitem__), strict=True))
+        for name, weight, step in product(critics, _WEIGHTS, _STEPS):
+            descent = critics[name][0].iterates(
+                self.tuning_y, self.physics, tuning_start, weight, step, _BOUNDS
+            )
+            for iterations, score in enumerate(self.scores_to_peak(descent), 1):
+                scores[name, weight, iterations, step] = score
+        name, weight, iterations, step = max(scores, key=scores.__getitem__)
+        regularizer, spent = critics[name]
+        descend = partial(regularizer, self.y, self.physics, start.images, weight, iterations, step, _BOUNDS)
+        setting = f"{name} critic, weight {weight:g}, {iterations} x step {step:g}"
+        return self.row("+ adversarial regulariser", setting, descend, start, spent)
+
+    @torch.no_grad()
+    def scores_to_peak(self, descent: Iterator[Tensor]) -> list[float]:
+        scores = []
+        for each in islice(descent, _ITERATIONS):
+            scores.append(self.score(each))
+            if max(scores[-3:]) < max(scores):
+                break
+        return scores
 
     def best(self, settings: Iterable[Setting], reconstruct: Callable[[Setting], Tensor]) -> Setting:
         return max(settings, key=lambda setting: self.score(reconstruct(setting)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from invfold.errors import InvfoldError
+from invfold.limits import finite_number, whole_number
 
 _STEPS_PER_SECOND = 80  # Of one processor core; only used to size the data that a budget can use.
 
@@ -23,12 +24,9 @@ class Budget:
         if minutes is not None and steps is not None:
             raise InvfoldError("Got both minutes and steps. Give one budget.")
         if steps is not None:
-            if not isinstance(steps, int) or steps < 1:
-                raise InvfoldError(f"Got steps={steps}. Give a positive whole number.")
+            steps = whole_number("steps", steps, 1)
             return Budget(steps, steps / _STEPS_PER_SECOND, time.monotonic())
-        minutes = 10 if minutes is None else minutes
-        if not 0 < minutes < math.inf:
-            raise InvfoldError(f"Got minutes={minutes}. Give a positive number.")
+        minutes = 10 if minutes is None else finite_number("minutes", minutes, positive=True)
         return Budget(None, 60 * minutes, time.monotonic())
 
     @property
@@ -53,7 +51,7 @@ class Budget:
         return Budget(None, max(self.seconds - self.elapsed, 0) / (stages - k + 1), time.monotonic())
 
     def fractions(self) -> Iterator[float]:
-        """Before each optimiser step, how far the fit has come: 0 at first, and 1 or more once it must stop."""
+        """Before each step, how far the fit has come: 0 at first, and 1 or more once it must stop."""
         if self.steps is not None:
             yield from (step / self.steps for step in range(self.steps + 1))
             return

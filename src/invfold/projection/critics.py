@@ -55,7 +55,7 @@ def gradients(critic: nn.Module, signals: Tensor) -> Tensor:
 
 
 class VectorCritic(nn.Module):
-    """The length of a perceptron's output: like a distance, it is never negative and can have a crease at 0."""
+    """The length of a perceptron's output. Like a distance, it is never negative and has a crease at 0."""
 
     def __init__(self, length: int, width: int = 64) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ from invfold.projection.stage import Stage, chunks
 class Projector(nn.Module):
     """Moves estimates towards the set of clean signals, without measurements. Made by `train_projector`.
 
-    `projector(u)` takes a batch, (n, *shape), as a tensor or an array, and returns a tensor of the same shape.
+    `projector(u)` takes a batch, (n, *shape), as a tensor or an array, and returns a tensor of that shape.
     Signals in a batch do not affect each other. It works under `no_grad`, and is differentiable outside it.
     With the default image critic, height and width are free.
 

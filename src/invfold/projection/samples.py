@@ -69,8 +69,8 @@ class SampleSet:
             for index, item in zip(indices, items, strict=True):
                 if item.shape != self.shape:
                     raise InvfoldError(
-                        f"{self._label(index)} has shape {tuple(item.shape)}, but the first has {self.shape}. "
-                        "Crop or resize them to one shape."
+                        f"{self._label(index)} has shape {tuple(item.shape)}, but the first has "
+                        f"{self.shape}. Crop or resize them to one shape."
                     )
             batch = torch.stack([item.float() for item in items])
         batch = batch.detach().float()
@@ -102,7 +102,7 @@ class SampleSet:
         if isinstance(item, tuple | list) and len(item) > 0 and np.ndim(item[0]) > 0:
             if isinstance(item, tuple) and any(np.ndim(label) > 0 for label in item[1:]):
                 raise InvfoldError(
-                    f"{self._label(index)} holds several arrays. Give a Dataset whose items are single signals."
+                    f"{self._label(index)} holds several arrays. Give a Dataset of single signals."
                 )
             if all(np.ndim(label) == 0 for label in item[1:]):
                 item = item[0]

@@ -25,6 +25,8 @@ def projected_gradient(
 ) -> Tensor:
     """Relaxed projected gradient: u <- (1 - relaxation) u + relaxation P(u - step A^T (A u - y)).
 
+    A trained projector moves its own output again, so keep `iterations` * `relaxation` near 1.
+
     Args:
         projector: P.
         y: A batch of measurements.
@@ -44,7 +46,7 @@ def projected_gradient(
 
 
 class AdversarialRegularizer(nn.Module):
-    """The baseline of Lunz, Öktem and Schönlieb: descent on |A u - y|^2 / 2 + weight * J(u), with one critic J.
+    """The baseline of Lunz, Öktem and Schönlieb: descent on |A u - y|^2 / 2 + weight * J(u), for a critic J.
 
     Args:
         clean: Clean signals.
@@ -57,18 +59,34 @@ class AdversarialRegularizer(nn.Module):
         self.trained: Projector = train_projector(clean, estimates, stages=1, surrogate=False, **training)
 
     def forward(
-        self, y: Tensor, physics: Any, start: Tensor, weight: float, iterations: int, step: float = 1.0
+        self,
+        y: Tensor,
+        physics: Any,
+        start: Tensor,
+        weight: float,
+        iterations: int,
+        step: float = 1.0,
+        bounds: tuple[float, float] | None = None,
     ) -> Tensor:
         """The estimates after `iterations` steps of descent from `start`."""
-        descent = self.iterates(y, physics, start, weight, step)
+        descent = self.iterates(y, physics, start, weight, step, bounds)
         for _ in range(iterations):
             start = next(descent)
         return start
 
     def iterates(
-        self, y: Tensor, physics: Any, start: Tensor, weight: float, step: float = 1.0
+        self,
+        y: Tensor,
+        physics: Any,
+        start: Tensor,
+        weight: float,
+        step: float = 1.0,
+        bounds: tuple[float, float] | None = None,
     ) -> Iterator[Tensor]:
-        """The estimates after each step, without end. J is 1-Lipschitz, so `weight` is a length."""
+        """The estimates after each step, without end.
+
+        J is 1-Lipschitz, so `weight` is a length. `bounds` are the least and greatest value of an entry.
+        """
         estimate = start
         while True:
             gradient = physics.A_adjoint(physics.A(estimate) - y)
@@ -76,4 +94,6 @@ class AdversarialRegularizer(nn.Module):
                 assert isinstance(stage, Stage)
                 gradient = gradient + weight * stage.gradient(self.trained.standardise(estimate)).to(estimate)
             estimate = estimate - step * gradient
+            if bounds is not None:
+                estimate = estimate.clamp(*bounds)
             yield estimate

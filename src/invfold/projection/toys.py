@@ -24,7 +24,7 @@ class Toy:
             return self.draw_clean(count), self.draw_estimates(count)
 
     def distance_left(self, start: Tensor, end: Tensor) -> float:
-        """The mean distance from `end` to the exact projection of `start`, as a share of that from `start`."""
+        """The mean distance from `end` to the exact projection of `start`, over that from `start`."""
         exact = self.project(start)
         return float((end - exact).norm(dim=1).mean() / (start - exact).norm(dim=1).mean())
 

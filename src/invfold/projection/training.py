@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from invfold.atomic import PathLike
 from invfold.errors import ConvergenceError, InvfoldError
+from invfold.limits import finite_number, whole_number
 from invfold.projection.budget import Budget
 from invfold.projection.critics import ImageCritic, default_critic, is_image
 from invfold.projection.matching import match_surrogate
@@ -30,7 +31,7 @@ _MIX = {"mean": 0.0, "mixed": 0.5, "sample": 1.0}
 _MATCHING = 0.3  # The largest share of the time that fitting the surrogate may take.
 _UNEXPLAINED = (
     "blur, noise and smoothing do not explain how the estimates differ from the clean images, so any move "
-    "could do harm. Give larger sets that show the same kind of subject, or simulate estimates with estimate=."
+    "could do harm. Give larger sets that show the same kind of subject, or simulate with estimate=."
 )
 
 
@@ -92,6 +93,7 @@ def train_projector(
     images = is_image(clean_set.shape)
     mode = "simulated" if estimate else "surrogate" if images and surrogate else "wasserstein"
     settings = _settings(mode, images, budget, stages, rule, step_fraction, anchor, seed)
+    anchor, seed = settings["anchor"], settings["seed"]
     settings["data"] = [each.fingerprint() for each in (clean_set, source) if isinstance(each, SampleSet)]
 
     team = Team(torch.device(device or clean_set.device))
@@ -122,11 +124,8 @@ class _Run:
         self, projector: Projector, supply: Supply, budget: Budget, team: Team, checkpoint: PathLike | None
     ) -> None:
         self.projector, self.supply, self.budget, self.team = projector, supply, budget, team
-        self.checkpoint, self.record, self.settings = (
-            checkpoint,
-            projector.record,
-            projector.record["settings"],
-        )
+        self.checkpoint, self.record = checkpoint, projector.record
+        self.settings = self.record["settings"]
 
     def train(self, first: nn.Module, progress: bool) -> None:
         done, stages = self.record["finished"], self.settings["stages"]
@@ -213,28 +212,24 @@ def _settings(
         rule = "mean" if paired or images else "sample"
     if step_fraction is None:
         step_fraction = 0.5 if images and not paired else 1.0
+    stages, seed = whole_number("stages", stages, 1), whole_number("seed", seed, 0)
+    step_fraction, anchor = finite_number("step_fraction", step_fraction), finite_number("anchor", anchor)
     for name, value, right, remedy in (
-        ("stages", stages, 1 <= stages <= (budget.steps or 1000), "at least 1, and no more than the steps"),
+        ("stages", stages, stages <= min(budget.steps or 1000, 1000), "at most 1000, and at most the steps"),
         ("rule", rule, rule in _MIX, "'mean', 'sample' or 'mixed'"),
         ("step_fraction", step_fraction, 0 < step_fraction <= 1, "a number above 0 and at most 1"),
-        (
-            "anchor",
-            anchor,
-            0 <= anchor < 1,
-            "a number from 0 to under 1 (at 1 the first update does nothing)",
-        ),
-        ("seed", seed, seed >= 0, "0 or more"),
+        ("anchor", anchor, 0 <= anchor < 1, "0 or more, and under 1, where the first update does nothing"),
     ):
         if not right:
             raise InvfoldError(f"Got {name}={value!r}. Give {remedy}.")
     return {
         "mode": mode,
         "budget": f"{budget.steps} steps" if budget.steps else f"{budget.seconds / 60:g} minutes",
-        "stages": int(stages),
+        "stages": stages,
         "rule": rule,
-        "step_fraction": float(step_fraction),
-        "anchor": float(anchor),
-        "seed": int(seed),
+        "step_fraction": step_fraction,
+        "anchor": anchor,
+        "seed": seed,
     }
 
 
