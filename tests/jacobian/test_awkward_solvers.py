@@ -11,7 +11,7 @@ from torch import nn
 import invfold
 from tests.jacobian.reference import dense_jacobian, gap, precision, product_errors
 from tests.jacobian.zoo import library, plain
-from tests.jacobian.zoo.parts import convnet, normal, picture
+from tests.jacobian.zoo.parts import convnet, filled, normal, picture
 
 pytestmark = pytest.mark.filterwarnings("ignore::invfold.StabilityWarning")
 
@@ -146,3 +146,73 @@ def test_attack_reports_what_the_solver_itself_does(build):
     torch.testing.assert_close(attack.output, attacked, rtol=0, atol=1e-5 * output.abs().max().item())
     assert attack.change == pytest.approx((attacked - output).norm().item(), rel=1e-3, abs=0)
     assert attack.change > invfold.sample(solver, y, 20, count=10).change
+
+
+def cancelling_branches(gain):
+    """Pixel (3, 3) has this gain, through two wide convolutions whose weights are equal in bfloat16."""
+    first, one, other, last = (
+        filled(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)).requires_grad_(False)
+        for inputs, outputs in ((1, 32), (32, 32), (32, 32), (32, 1))
+    )
+    one.weight.copy_(one.weight.bfloat16())
+    other.weight.copy_(1.001 * one.weight)
+    pixel = torch.zeros(1, 1, 12, 12)
+    pixel[..., 3, 3] = 1
+    elsewhere = (1 - pixel) * (1 + torch.linspace(0, 1, 144).view_as(pixel) ** 20)
+
+    def branch(y):
+        features = first(pixel * y).relu()
+        return pixel * last(other(features) - one(features))
+
+    scale = gain / branch(pixel).norm().item()
+    return (lambda y: elsewhere * y + scale * branch(y)), picture(side=12)
+
+
+@pytest.mark.parametrize("gain", [2.2, 2.5, 3, 5, 10])
+def test_a_direction_that_bfloat16_loses_is_found(gain, monkeypatch):
+    monkeypatch.setattr("invfold.jacobian.rough._has_fast_bf16", lambda: True)
+    values = invfold.jacobian_spectrum(*cancelling_branches(gain), k=3).values
+    assert values[:2].tolist() == pytest.approx([gain, 2], rel=5e-3)
+
+
+def test_a_black_box_whose_maximum_changes_hands_within_a_step():
+    def build():
+        net, y = convnet(), picture()
+        y[0, 0, 0, :2] = torch.tensor([1, 1 - 2e-5])
+        return (lambda y: net(y / y.max().item()) * y.max().item() ** 3), y
+
+    with precision(torch.float64):
+        values = torch.linalg.svdvals(dense_jacobian(*build()))[:3]
+    assert gap(invfold.jacobian_spectrum(*build(), k=3).values, values) < 1e-2
+
+
+def test_a_hard_threshold_warns_though_no_random_step_crosses_it():
+    with pytest.warns(invfold.StabilityWarning, match="thresholds"):
+        invfold.linearize(lambda y: y + nn.functional.hardshrink(y, 2), picture())
+
+
+@pytest.mark.filterwarnings("error::invfold.StabilityWarning")
+def test_normalising_by_a_quantile_is_no_jump():
+    assert invfold.linearize(lambda y: y / y.quantile(0.9), picture()).check.notes == ()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_steep_step_that_leaves_torch_through_a_list_is_found(dtype):
+    def solver(y):  # Its steep part is gone at the distance where a replay is compared with it.
+        offset = 1e3 * (torch.tensor([y[0]]) - 1)
+        return y + torch.eye(64)[0] * 0.01 * offset * (-offset.square()).exp()
+
+    spectrum = invfold.jacobian_spectrum(solver, torch.ones(64, dtype=dtype), k=1)
+    assert spectrum.values.item() == pytest.approx(11, rel=2e-2)
+
+
+def test_a_lazy_layer_is_refused_and_left_usable():
+    model = nn.Sequential(nn.LazyConv2d(1, 3))
+    with pytest.raises(invfold.InvfoldError, match="Call it once first"):
+        invfold.linearize(model, picture())
+    assert torch.equal(model(picture()), invfold.linearize(model, picture()).output)
+
+
+def test_a_note_names_the_users_line_and_not_numpys():
+    jacobian = invfold.linearize(lambda y: np.fft.fft(y).real, normal(4).double())
+    assert "test_awkward_solvers.py" in jacobian.check.notes[0]

@@ -43,12 +43,12 @@ class Batch:
     def changes(self, points: Sequence[Tensor]) -> list[Tensor]:
         return self._changes(self._program(self._inputs(points)), len(points))
 
-    def gradients(self, points: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    def gradients(self, points: Sequence[Tensor], rough: bool) -> list[tuple[Tensor, Tensor]]:
         """Each point's change, and the gradient of that change's size."""
         problem, linear = self._problem, self._program.linearize(self._inputs(points))
         changes = self._changes(linear.outputs, len(points))
         units = (problem.embedded(unit(problem.observed(change))) for change in changes)
-        gradients = self._items(linear.vjp(self._stack([*map(problem.codomain.split, units)]), rough=True))
+        gradients = self._items(linear.vjp(self._stack([*map(problem.codomain.split, units)]), rough))
         flat = (problem.gradient(problem.domain.flatten(gradient)) for gradient in gradients)
         return list(zip(changes, flat, strict=False))
 

@@ -20,6 +20,8 @@ from invfold.jacobian.tape import find
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _LAZY_KEYS = [getattr(torch._C.DispatchKey, name) for name in ("Conjugate", "Negative", "ZeroTensor")]
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__reduce_ex__"}
+# They read the tensors within a list as plain numbers, with no ATen operation.
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,12 @@ class _Exits(TorchFunctionMode):
         self.listener = listener
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in _LEAVES_TORCH:
+        name = getattr(func, "__name__", "")
+        if name in _LEAVES_TORCH or name in _FROM_LISTS:
+            read = args[:1] if name in _LEAVES_TORCH else [a for a in args if isinstance(a, list | tuple)]
             with _unwatched():
-                self.listener.escape(args[0])
+                for tensor in find(Tensor, read):
+                    self.listener.escape(tensor)
         return func(*args, **(kwargs or {}))
 
 

@@ -11,11 +11,14 @@ from invfold.jacobian.check import Check
 from invfold.jacobian.operations import name_of
 from invfold.jacobian.replay import FAR, Replay
 from invfold.jacobian.space import is_inexact, norm
-from invfold.jacobian.tape import Node
+from invfold.jacobian.tape import Node, Tape
 
 JUMP_NOTE = "The solver jumps or bends sharply near y"
 
-_ROUNDINGS = {"round", "floor", "ceil", "trunc", "floor_divide", "bernoulli", "poisson", "binomial"}
+_ROUNDINGS = {
+    *("round", "floor", "ceil", "trunc", "floor_divide", "hardshrink"),
+    *("bernoulli", "poisson", "binomial"),
+}
 
 
 def jump_notes(replay: Replay, image: Tensor) -> tuple[str, ...]:
@@ -33,9 +36,20 @@ def jump_notes(replay: Replay, image: Tensor) -> tuple[str, ...]:
                     f"where its Jacobian predicts {norm(image):.3g}. Judge it by sampling and the attack.",
                 )
     # Rounding that affects few directions is lost in a random one, but shows on the record.
-    if replay.program is not None and any(map(_rounds, replay.program.tape.pruned(guards=False).nodes)):
-        return (f"{JUMP_NOTE}: it rounds numbers that depend on y, and its Jacobian ignores those steps.",)
+    if replay.program is not None and _has_steps(replay.program.tape):
+        return (f"{JUMP_NOTE}: it rounds or thresholds numbers that depend on y. Its Jacobian ignores that.",)
     return ()
+
+
+def _has_steps(tape: Tape) -> bool:
+    """Only numbers that vary smoothly with y count: `quantile` rounds a rank that depends on it via isnan."""
+    smooth = set(tape.inputs)
+    for node in tape.pruned(guards=False).nodes:
+        if not smooth.isdisjoint(node.inputs):
+            if _rounds(node):
+                return True
+            smooth.update(value for value in node.outputs if is_inexact(value.dtype))
+    return False
 
 
 def _rounds(node: Node) -> bool:

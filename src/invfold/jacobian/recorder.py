@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +42,7 @@ _PURE_TWINS = {
     aten.div_.Tensor: aten.div.Tensor,
     aten.relu_.default: aten.relu.default,
 }
-_PLUMBING = (str(Path(__file__).parent), str(Path(torch.__file__).parent))
+_PLUMBING = tuple(str(Path(file).parent) for file in (__file__, torch.__file__, np.__file__))
 
 
 class Recorder:

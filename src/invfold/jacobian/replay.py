@@ -1,5 +1,6 @@
 """The solver at any point near y: from its verified record where that holds, and else from itself."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -35,6 +36,7 @@ class Replay:
         program: The record, or None if it is of no use.
         fault: Why not.
         trusted: Whether the program stands in for the solver at finite distance.
+        rough: Whether gradients may come from rough products.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -42,6 +44,7 @@ class Replay:
         self.program: Program | None = None
         self.fault: DerivativeError | None = None
         self.trusted = self._matches_solver = False
+        self.rough = True
         self._misses = 0
         self._probed: dict[float, Tensor] = {}
         try:
@@ -88,7 +91,7 @@ class Replay:
     def gradients(self, points: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
         """Each point's change, and to within about 1% the gradient of that change's size."""
         for group, batch in self._groups(points, 8 * len(points)):
-            yield from map(self._gradient, group) if batch is None else batch.gradients(group)
+            yield from map(self._gradient, group) if batch is None else batch.gradients(group, self.rough)
 
     def linearize(self, z: Tensor) -> tuple[Tensor, Products]:
         """S(y + b) - S(y), and the Jacobian there. Needs a `program`."""
@@ -114,7 +117,7 @@ class Replay:
 
     def _gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
         change, products = self.linearize(z)
-        return change, products.backward(unit(self.problem.observed(change)), rough=True)
+        return change, products.backward(unit(self.problem.observed(change)), self.rough)
 
     def _groups(self, points: Iterable[Tensor], calls: int) -> Iterator[tuple[list[Tensor], Batch | None]]:
         """`calls` is how much work is to come. A batch is set up only for enough, but then kept."""
@@ -128,7 +131,8 @@ class Replay:
         assert self.program is not None
         problem, generator = self.problem, self.problem.generator("batch")
         if (width := useful_width(problem, self.program.tape)) > 1:
-            with suppress(InvfoldError, RuntimeError):  # The solver takes no batch.
+            # The solver may take no batch, and then neither its errors nor its warnings concern the user.
+            with suppress(InvfoldError, RuntimeError), warnings.catch_warnings(action="ignore"):
                 batch = Batch(problem, width, self._rules)
                 points = [FAR * problem.scale * problem.gaussian(generator) for _ in range(width)]
                 together = batch.changes(points)

@@ -139,6 +139,8 @@ def _rule(node: Node, samples: Sequence[Tensor], moving: Sequence[int]) -> Rule:
         return _convolution_rule(node)
     if node.op is normalized:
         return _normalization_rule(node)
+    if node.op is aten._euclidean_dist.default:  # Its decomposition has no such fault.
+        raise NotImplementedError("the transpose of its rule is NaN at distance 0")
     if isinstance(node.op, Overwrite):
         return _overwrite_rule(node, moving, samples[0].device)
     if node.op in _INVERTIBLE:

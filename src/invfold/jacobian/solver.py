@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from invfold.errors import InvfoldError
 from invfold.jacobian.dispatch import Watch
@@ -144,6 +145,7 @@ class Solver:
         watch.adopt(copies)
         argument = self._argument(copies, recorder)
         snapshot = Snapshot(self._function)
+        _require_initialised(snapshot.modules)
         generators = (default_generator(self.domain.device), torch.default_generator, np.random, random)
         try:
             recurrent = any(isinstance(module, nn.RNNBase) for module in snapshot.modules)
@@ -189,6 +191,15 @@ class Solver:
         return map_tensors(like, self._y, keep_types=True)
 
 
+def _require_initialised(modules: list[nn.Module]) -> None:
+    """A lazy layer's first call changes its class, which could not be undone."""
+    for module in modules:
+        if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
+            raise InvfoldError(
+                f"The solver's {type(module).__name__} has no weights yet. Call it once first."
+            )
+
+
 def _arrays(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_tensors(found.append, tree)
@@ -209,7 +220,7 @@ def _measurement(y: Any) -> list[Tensor]:
         if not is_inexact(part.dtype):
             raise InvfoldError(
                 f"y has the integer or boolean type {part.dtype}, which cannot hold a small perturbation. "
-                "Pass y.float()."
+                "Pass y.float(), or y.astype('float32') for NumPy."
             )
         if not part.isfinite().all():
             raise InvfoldError(
@@ -223,14 +234,16 @@ def _outputs(result: Any) -> list[Tensor]:
     if not any(output.numel() for output in outputs):
         raise InvfoldError(
             f"The solver returned {type(result).__name__}, which holds no tensor or an empty one. "
-            "Return the reconstruction as a tensor."
+            "Return the reconstruction, or the quantity, as a tensor."
         )
     return outputs
 
 
 def _agree(ones: list[Tensor], others: list[Tensor]) -> bool:
     return [one.shape for one in ones] == [other.shape for other in others] and all(
-        (one - other).abs().max() <= 1e-5 * other.abs().max() for one, other in zip(ones, others, strict=True)
+        torch.equal(one, other)
+        or (is_inexact(one.dtype) and (one - other).abs().max() <= 1e-5 * other.abs().max())
+        for one, other in zip(ones, others, strict=True)
     )
 
 

@@ -16,9 +16,10 @@ from invfold.jacobian.check import Check
 from invfold.jacobian.completeness import probe_direction
 from invfold.jacobian.jumps import jump_notes
 from invfold.jacobian.operations import unwrapped
-from invfold.jacobian.products import DenseProducts, Products, RecordProducts
+from invfold.jacobian.products import DenseProducts, Products, RecordProducts, as_operator
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm, unit
+from invfold.krylov.basis import Operator
 
 # For finite differences, and for the adjoint test. Differences of a sound ReLU network in float32 get no
 # closer than about 1%.
@@ -26,6 +27,8 @@ _TOLERANCES = (2e-2, 2e-3)
 # Derivatives that a user's own operator supplies have no test suite behind them.
 _FOREIGN_TOLERANCES = (1e-3, 1e-5)
 _POWER_STEPS = 4
+# Rough products of ordinary networks are off by under 1%, even along their own error.
+_ROUGH_TOLERANCE = 0.05
 # How far from a kink the Jacobian is taken, relative to |y|.
 _NUDGE = 1e-5
 
@@ -44,6 +47,7 @@ class Verified:
         self._tolerance, self._adjoint_tolerance = _FOREIGN_TOLERANCES if foreign else _TOLERANCES
         direction = probe_direction(self.problem)
         image = products.forward(direction)
+        self._probe = direction, image
         self._verify_adjoint(direction, image)
         self.verify(direction, image, "a random direction", is_probe=True)
         if foreign:
@@ -53,6 +57,20 @@ class Verified:
     @property
     def check(self) -> Check:
         return replace(self._check, notes=self._check.notes + self.problem.solver.notes)
+
+    def operator(self) -> Operator:
+        """J, with its rough products unless they hide something. The attack then does without them too.
+
+        Where large gains cancel, bfloat16 can lose a whole direction, which a search would never meet.
+        That direction then stands out in the error of one product.
+        """
+        operator, (direction, image) = as_operator(self.problem, self.products), self._probe
+        if operator.rough is None:
+            return operator
+        lost = unit(image - operator.rough.forward(direction))
+        error = check.relative_error(operator.rough.backward(lost), operator.backward(lost))
+        self.replay.rough = error <= _ROUGH_TOLERANCE
+        return operator if self.replay.rough else replace(operator, rough=None)
 
     def verify(self, direction: Tensor, image: Tensor, name: str, is_probe: bool = False) -> None:
         """Raise DerivativeError unless `image` is the solver's slope along `direction`."""

@@ -111,6 +111,8 @@ class _Search:
                     basis.triplets(coefficients[:k], residuals),
                 )
             if basis.size == basis.capacity:
+                if not is_rough:
+                    _require_progress(basis, vectors[~settled])
                 basis.restart(coefficients[: (k + basis.capacity) // 2])
             while not basis.extend(direction):
                 direction = operator.random(self.generator)
@@ -122,6 +124,13 @@ def _levels(squares: Tensor, tol: float) -> tuple[float, float]:
     above = squares[squares > floor * (1 + tol)]
     # With nothing to copy, what is left to rule out is a lone large value that the start vector missed.
     return floor, above[-1].item() * (1 - tol) if len(above) else 1.1 * floor
+
+
+def _require_progress(basis: Basis, residuals: Tensor) -> None:
+    """Where large gains cancel, products are noisier than their type. No vector removes what that leaves."""
+    stuck = length(basis.orthogonalized(residuals)) < 0.1 * length(residuals)
+    if basis.operator.dtype != torch.float64 and stuck.any():
+        raise DerivativeError("Rounding in float32 keeps the singular values from converging")
 
 
 def _require_precision(squares: Tensor, dtype: torch.dtype, tol: float) -> None:

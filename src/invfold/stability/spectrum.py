@@ -9,7 +9,7 @@ from invfold.errors import ConvergenceError, InvfoldError
 from invfold.jacobian.jumps import warn_of_jumps
 from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
-from invfold.jacobian.products import Products, as_operator
+from invfold.jacobian.products import Products
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.verified import Verified, with_jacobian
 from invfold.krylov.basis import Triplets
@@ -50,7 +50,7 @@ def find_directions(
     problem = replay.problem
 
     def find(verified: Verified) -> Directions:
-        operator = as_operator(problem, verified.products)
+        operator = verified.operator()
         try:
             with progress_bar("spectrum", progress) as bar:
                 triplets = largest_triplets(

@@ -351,6 +351,32 @@ def numpy_denoiser():
     return (lambda y: unrolled(denoise, y)), picture()
 
 
+@ZOO.add
+def non_local_means():
+    def solver(y):
+        patches = F.unfold(y, 3, padding=1)[0].T  # Past 25 rows, cdist takes another route.
+        return (-torch.cdist(patches, patches).square() / 0.3).softmax(1) @ y.flatten()
+
+    return solver, picture()
+
+
+@ZOO.add
+def matching_pursuit():
+    matrix = normal(20, 40)
+
+    def solver(y):
+        chosen, residual = [], y
+        for _ in range(4):
+            chosen.append(int((residual @ matrix).abs().argmax()))
+            weights = torch.linalg.lstsq(matrix[:, chosen], y[:, None]).solution[:, 0]
+            residual = y - matrix[:, chosen] @ weights
+        x = torch.zeros(40)
+        x[chosen] = weights
+        return x
+
+    return solver, normal(20, seed=1)
+
+
 @ZOO.add(**DIFFERENCES)
 def normalised_by_item():
     net = convnet()
