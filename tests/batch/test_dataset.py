@@ -230,3 +230,10 @@ def test_a_run_loads_from_its_folder_even_if_unfinished(tmp_path):
         invfold.Comparison.load(tmp_path / "records")
     with pytest.raises(InvfoldError, match=r"Comparison\.load"):
         invfold.load(tmp_path)
+
+
+def test_a_data_file_among_the_solvers_is_explained(tmp_path):
+    """An unquoted pattern puts it there."""
+    invfold.write_array(tmp_path / "0.npy", torch.ones(3))
+    with pytest.raises(invfold.InvfoldError, match="quoted pattern"):
+        invfold.audit_dataset([str(tmp_path / "0.npy")], [torch.ones(3)], tmp_path / "run")

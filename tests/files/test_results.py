@@ -126,3 +126,9 @@ def test_a_version_1_run_still_loads_and_reports(tmp_path):
     assert [(record.item, "NaN" in record.error) for record in comparison.failures] == [("1", True)] * 2
     comparison.report(tmp_path / "report.html")
     assert "mild is the least unstable" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_array_is_not_taken_for_a_damaged_projector(tmp_path):
+    invfold.write_array(tmp_path / "y.npy", torch.ones(3))
+    with pytest.raises(invfold.InvfoldError, match="read_array"):
+        invfold.load(tmp_path / "y.npy")

@@ -1,6 +1,7 @@
 """What `audit` promises beyond its parts: bad input, batches, seeds, accuracy and devices."""
 
 import math
+import pickle
 
 import pytest
 import torch
@@ -83,3 +84,42 @@ def test_gpu_gives_what_the_cpu_gives():
     assert on_gpu.spectrum.input_directions.is_cuda
     torch.testing.assert_close(on_gpu.spectrum.values.cpu(), on_cpu.spectrum.values, rtol=1e-3, atol=0)
     assert on_gpu.levels[0].attack.gain == pytest.approx(on_cpu.levels[0].attack.gain, rel=0.02)
+
+
+@pytest.mark.parametrize("quantity", [lambda x: torch.sum(x[0, 0], 0), lambda x: x[0, 0].sum(0)])
+def test_a_quantity_sees_the_truth_as_it_sees_the_output(quantity):
+    y = picture()
+    audit = invfold.audit(torch.tanh, y, 50, truth=y[0, 0].double().numpy(), quantity=quantity, **QUICK)
+    torch.testing.assert_close(audit.truth, quantity(y))
+
+
+def test_a_numpy_quantity_takes_a_truth():
+    y = picture().numpy()
+    audit = invfold.audit(lambda y: y.copy(), y, 50, truth=y, quantity=lambda x: x.copy()[0, 0, 0], **QUICK)
+    assert audit.psnr_db == math.inf
+
+
+def test_outputs_may_hold_masks_and_things_that_are_no_tensors(tmp_path):
+    audit = invfold.audit(lambda y: (2 * y, y > 0.5, {"losses": [1.0]}, None), picture(), 50, **QUICK)
+    assert audit.spectrum.values[0] == pytest.approx(2, rel=1e-3)
+    audit.save(tmp_path / "audit.h5")
+    invfold.load(tmp_path / "audit.h5").report(tmp_path / "report.html")
+    assert "<img" in (tmp_path / "report.html").read_text()
+
+
+def test_an_audit_can_return_from_another_process():
+    audit = invfold.audit(lambda y: y.tanh(), picture(), 50, **QUICK)
+    copy = pickle.loads(pickle.dumps(audit))
+    assert torch.equal(copy.levels[0].manifold.snr_map, audit.levels[0].manifold.snr_map)
+    assert torch.equal(audit.levels[0].manifold([0, 0]), picture().tanh())
+
+
+def test_the_trial_of_a_batch_raises_no_warning(recwarn):
+    def solver(y):
+        nn.functional.mse_loss(y, picture())  # Warns if it has to broadcast.
+        for _ in range(20):
+            y = y.sin()
+        return y
+
+    invfold.sample(solver, picture())
+    assert not recwarn

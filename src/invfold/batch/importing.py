@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -31,7 +32,11 @@ class Reference:
     @classmethod
     def parse(cls, text: str) -> "Reference":
         if not is_reference(text):
-            raise InvfoldError(f"{text!r} names no Python object. Write it as file.py:name or module:name.")
+            is_data = os.path.exists(text) and not text.endswith(".py")
+            hint = " Data comes last, as one file, folder or quoted pattern." if is_data else ""
+            raise InvfoldError(
+                f"{text!r} names no Python object. Write it as file.py:name or module:name.{hint}"
+            )
         module, name = text.rsplit(":", 1)
         if module.endswith(".py") and not Path(module).is_file():
             raise InvfoldError(f"There is no file {module}. Check the path.")

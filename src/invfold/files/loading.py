@@ -20,9 +20,14 @@ def load(path: PathLike) -> Any:
     if Path(path).is_dir():
         raise InvfoldError(f"{path} is a folder. Name a file, or read a run with invfold.Comparison.load.")
     with reading(Path(path)), open(path, "rb") as file:
-        signature = file.read(len(_HDF5_SIGNATURE))
-    if signature == _HDF5_SIGNATURE:
+        start = file.read(9)
+    if start.startswith(_HDF5_SIGNATURE):
         return load_result(path)
+    if start[8:] != b"{":  # A safetensors file opens with eight bytes of length, and then JSON.
+        raise InvfoldError(
+            f"{path} is damaged, or is no result or projector that invfold saved. Name a file such as "
+            "audit.h5, or read an array with invfold.read_array."
+        )
     from invfold.files.weights import load_projector
 
     return load_projector(path)

@@ -10,6 +10,7 @@ import torch
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 
+from invfold.jacobian.space import is_inexact
 from invfold.stability.results import Tensors
 
 SHORT_AXIS = 4  # An axis this short counts channels or items, not positions.
@@ -66,6 +67,7 @@ class View:
         for key in self.path:
             tensors = tensors[key]
         tensor = torch.as_tensor(tensors).detach()
+        tensor = tensor if is_inexact(tensor.dtype) else tensor.double()  # So that slices can be subtracted.
         leading = tensor.ndim - len(self.shape)
         order = [*self._other_axes, *self.plane, *([] if self.channel is None else [self.channel])]
         tensor = tensor.permute([*range(leading), *(leading + axis for axis in order)])
@@ -136,7 +138,7 @@ def _leaves(tensors: Tensors, path: tuple[Any, ...] = ()) -> Iterator[tuple[tupl
     if isinstance(tensors, dict | tuple | list):
         for key, branch in tensors.items() if isinstance(tensors, dict) else enumerate(tensors):
             yield from _leaves(branch, (*path, key))
-    elif (tensor := torch.as_tensor(tensors)).numel():
+    elif tensors is not None and (tensor := torch.as_tensor(tensors)).numel():
         yield path, tensor
 
 

@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -16,7 +17,7 @@ from invfold.jacobian.jumps import JUMP_NOTE
 from invfold.jacobian.modes import entry_point
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.replay import Replay
-from invfold.jacobian.space import leaves, norm, same_but_for_unit_axes
+from invfold.jacobian.space import leaves, map_tensors, norm, same_but_for_unit_axes
 from invfold.limits import whole_number
 from invfold.stability import radii
 from invfold.stability.attack import race
@@ -92,7 +93,9 @@ def audit(
     problem = Problem(solver, y, mask, noise_std, region, quantity, seed)
     sizes = radii.resolve(problem, request, [50, 70])
     k = max(count_within(problem, "k", k, DEFAULT_COUNT), values_needed(problem, dim))
-    true = None if truth is None else _flat_truth(problem, truth, quantity)
+    if truth is not None and quantity is not None:
+        truth = _true_quantity(Problem(solver, y, seed=seed), truth, quantity)
+    true = None if truth is None else _flat_truth(problem, truth)
 
     replay = Replay(problem)
     directions = find_directions(replay, k, tol, None, progress)
@@ -146,10 +149,22 @@ def _versions() -> dict[str, str]:
     return {"invfold": __version__, "python": platform.python_version(), **libraries}
 
 
-def _flat_truth(problem: Problem, truth: Any, quantity: Callable[[Any], Any] | None) -> Tensor:
-    space = problem.codomain
-    with torch.no_grad():
-        parts = leaves(truth if quantity is None else quantity(truth))
+@torch.no_grad()
+def _true_quantity(plain: Problem, truth: Any, quantity: Callable[[Any], Any]) -> Any:
+    """The quantity was written for the solver's output, so the truth takes that shape and type first."""
+    shaped = plain.codomain.unflatten(_flat_truth(plain, truth))
+    with suppress(Exception):  # It may be NumPy code.
+        return quantity(shaped)
+    try:
+        return quantity(map_tensors(lambda part: part.numpy(force=True), shaped))
+    except Exception as error:
+        raise InvfoldError(f"quantity fails on the truth ({error}). Mend it, or leave truth out.") from error
+
+
+def _flat_truth(problem: Problem, truth: Any) -> Tensor:
+    space, parts = problem.codomain, leaves(truth)
+    if not parts:
+        raise InvfoldError(f"truth is a {type(truth).__name__}. Give an array, as from invfold.read_array.")
     shapes: list[Any] = [part.shape for part in parts]
     if len(shapes) != len(space.shapes) or not all(map(same_but_for_unit_axes, shapes, space.shapes)):
         shapes = [[tuple(shape) for shape in some] for some in (shapes, space.shapes)]

@@ -126,10 +126,14 @@ class Manifold:
         """S(y + V g) for g of shape (dim,), or one output for each row of (n, dim)."""
         if self._evaluate is None:
             raise InvfoldError(
-                "A loaded manifold has no solver. Use its grid_outputs or linear(), "
+                "A loaded or copied manifold has no solver. Use its grid_outputs or linear(), "
                 "or run instability_manifold again."
             )
         return self._evaluate(self._coordinates(coordinates))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a saved manifold, a pickled or copied one leaves the solver behind."""
+        return vars(self) | {"_evaluate": None}
 
     def linear(self, coordinates: Any) -> Tensors:
         """The linearisation S(y) + J V g, for the same shapes of g."""
