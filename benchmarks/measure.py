@@ -4,12 +4,15 @@ import multiprocessing
 import resource
 import statistics
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import psutil
 import torch
 import workloads
+
+from invfold.jacobian.kernels import keep_freed_memory
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["__main__"])
@@ -54,6 +57,8 @@ def run(job, case, *args):
 
 
 def _measured(job, case, *args):
+    warnings.simplefilter("ignore")
+    keep_freed_memory()  # invfold always does this, and it helps the peers as much.
     workload = workloads.build(case.name, case.size, case.device)
     solver, y, _ = workload.channels_last() if case.channels_last else workload
     before = torch.cuda.memory_allocated() if y.is_cuda else psutil.Process().memory_info().rss

@@ -167,7 +167,7 @@ def start(device, quick):
 
 
 TABLES = {table.__name__: table for table in (spectra, products, memory, attacks, loops, growth, start)}
-SCRIPTS = ("ct_operator", "uncertainty", "projector_training")
+SCRIPTS = ("ct_operator", "uncertainty", "sizes", "projector_training")
 
 
 def main():
