@@ -40,6 +40,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
+            inherited_members: [save, report, figures]
             show_source: false
             separate_signature: true
             members_order: source

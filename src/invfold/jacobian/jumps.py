@@ -24,13 +24,14 @@ _ROUNDINGS = {
 def jump_notes(replay: Replay, image: Tensor) -> tuple[str, ...]:
     """A note if there is evidence of a jump. `image` is J times the probe direction."""
     problem = replay.problem
-    for snr_db, step in ((50, 3e-3), (30, FAR), (80, 1e-4)):
+    # Noise of 30 dB is beyond what many a sound denoiser expects, so there it takes more to count.
+    for snr_db, step, excess in ((50, 3e-3, 3), (30, FAR, 10), (80, 1e-4, 3)):
         if step < 3 * problem.rounding:
             continue
         radius = step * problem.scale
         with suppress(InvfoldError):
             gain = norm(problem.observed(replay.probe(step))) / radius
-            if gain > 3 * norm(image) + 1e-5 * problem.output_norm / radius:
+            if gain > excess * norm(image) + 1e-5 * problem.output_norm / radius:
                 return (
                     f"{JUMP_NOTE}: at {snr_db} dB it amplifies a random perturbation {gain:.3g} times, "
                     f"where its Jacobian predicts {norm(image):.3g}. Judge it by sampling and the attack.",

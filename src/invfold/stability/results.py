@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invfold.atomic import PathLike
 from invfold.errors import InvfoldError
 from invfold.jacobian.check import Check
+from invfold.reportable import Reportable
 
 Tensors = Any
 
@@ -180,7 +180,7 @@ class Level:
 
 
 @dataclass(frozen=True, eq=False)
-class Audit:
+class Audit(Reportable):
     """Everything that `audit` found.
 
     Attributes:
@@ -210,26 +210,3 @@ class Audit:
     seed: int
     settings: dict[str, Any] = field(repr=False)
     versions: dict[str, str] = field(repr=False)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write versioned HDF5, which `invfold.load` restores."""
-        from invfold.files.results import save_result
-
-        save_result(self, path, overwrite)
-
-    def report(self, path: PathLike, overwrite: bool = False, title: str | None = None) -> None:
-        """Write one self-contained HTML page."""
-        from invfold.report.page import write_report
-
-        write_report(self, path, overwrite, title)
-
-    def figures(self) -> dict[str, Any]:
-        """The report's figures by name, as matplotlib figures."""
-        from invfold.report.page import figures
-
-        return figures(self)
-
-    def _repr_html_(self) -> str:
-        from invfold.report.page import notebook_html
-
-        return notebook_html(self)

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from invfold.atomic import PathLike
 from invfold.jacobian.check import Check
+from invfold.reportable import Reportable
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
-class UncertaintyManifold:
+class UncertaintyManifold(Reportable):
     """Signals that the forward model Phi cannot tell from the estimate x.
 
     Distances, coordinates and singular values are in units of `scale`, if one was given.
@@ -81,26 +81,3 @@ class UncertaintyManifold:
     check: Check = field(repr=False)
     parameters: tuple[Parameter, ...] = field(repr=False)
     unidentifiable: list[dict[str, float]] = field(repr=False)
-
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write versioned HDF5, which `invfold.load` restores."""
-        from invfold.files.results import save_result
-
-        save_result(self, path, overwrite)
-
-    def report(self, path: PathLike, overwrite: bool = False, title: str | None = None) -> None:
-        """Write one self-contained HTML page."""
-        from invfold.report.page import write_report
-
-        write_report(self, path, overwrite, title)
-
-    def figures(self) -> dict[str, Any]:
-        """The report's figures by name, as matplotlib figures."""
-        from invfold.report.page import figures
-
-        return figures(self)
-
-    def _repr_html_(self) -> str:
-        from invfold.report.page import notebook_html
-
-        return notebook_html(self)
