@@ -17,7 +17,7 @@ from invfold.projection.stage import chunks
 from invfold.projection.surrogate import Surrogate
 
 _ENTRIES, _SIGNALS = 2**24, 2**15  # The most that a pool holds of each set.
-_TILE, _PATCH = 128, 48
+_TILE, _PATCH, _BATCH = 128, 48, 256
 _DRAWING = 0.15  # The share of a stage's time that reading and simulating may take.
 
 
@@ -42,7 +42,7 @@ class Pool:
     def _pick(self, aligned: list[Tensor]) -> list[Tensor]:
         if self.patchwise:
             return random_patches(aligned, 8 if self.clean.device.type == "cpu" else 64, _PATCH)
-        count = min(256, max(4, 2**16 // self.clean[0].numel()))
+        count = min(_BATCH, max(4, 2**16 // self.clean[0].numel()))
         rows = torch.randint(len(aligned[0]), (count,))
         return [each[rows] for each in aligned]
 
@@ -89,10 +89,11 @@ class Supply:
         self, stream: Iterator[list[Tensor]], entries: int, budget: Budget, share: float
     ) -> list[Tensor]:
         parts, count = [], 0
+        most = min(_SIGNALS, _BATCH * budget.expected_steps)  # Training could not get through more.
         for part in stream:
             parts.append(part)
             count += len(part[0])
-            full = count >= _SIGNALS or count * part[0][0].numel() >= entries
+            full = count >= most or count * part[0][0].numel() >= entries
             if count >= 4 and (full or not budget.within(share)):
                 break
         return [torch.cat(column) for column in zip(*parts, strict=True)]

@@ -52,7 +52,7 @@ def write_gallery(truth: Tensor, methods: dict[str, Tensor], picture: PathLike, 
         for axes in grid:
             axes.set_axis_off()
         for axes, (name, images) in zip(grid, panels.items(), strict=False):
-            axes.imshow(images[0, 0], cmap="gray", vmin=low, vmax=high, interpolation="nearest")
+            axes.imshow(images[0, 0].numpy(), cmap="gray", vmin=low, vmax=high, interpolation="nearest")
             psnr = -10 * (images[0] - truth[0]).square().mean().log10()
             set_title(axes, name if images is truth else f"{name}\n{psnr:.2f} dB")
         with atomic_path(picture, overwrite) as draft:
