@@ -24,6 +24,8 @@ invfold.train_projector(clean, half, steps=300, stages=3, checkpoint="run.safete
 blocks = torch.rand(16, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 images, noisy = blocks.kron(torch.ones(4, 4)), lambda x: x + torch.randn_like(x)
 invfold.train_projector(images, estimate=noisy, minutes=0.02).save(f"images{rank}")
+own = torch.nn.Sequential(torch.nn.Linear(2, 8), torch.nn.SiLU(), torch.nn.Linear(8, 1))
+invfold.train_projector(clean, estimate=noisy, steps=5, critic=own)  # Its last bias gets no gradient.
 unpaired = invfold.train_projector(images, images + 0.1 * torch.randn_like(images), steps=20)
 unpaired.save(f"unpaired{rank}")
 """

@@ -1,5 +1,6 @@
 """One patient's head CT, from the InVesalius examples (GPL-2; Debian's `invesalius-examples`)."""
 
+import math
 import tarfile
 
 import numpy as np
@@ -28,7 +29,7 @@ def head_ct(size: int = 128, path: PathLike = HEAD_CT) -> Tensor:
             (member,) = (each for each in archive if each.isfile() and each.name.endswith("/matrix.dat"))
             stream = archive.extractfile(member)
             assert stream is not None
-            units = np.frombuffer(stream.read(2 * np.prod(_SHAPE) + 2), "<i2").reshape(_SHAPE)
+            units = np.frombuffer(stream.read(2 * math.prod(_SHAPE) + 2), "<i2").reshape(_SHAPE)
     except (OSError, EOFError, ValueError, tarfile.TarError) as error:
         raise InvfoldError(
             f"Cannot read the head CT at {path}: {error}. "

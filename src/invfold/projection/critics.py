@@ -113,6 +113,7 @@ class ImageCritic(nn.Module):
             slopes.append(slope)
         gradient = torch.zeros_like(features)
         for layer, slope in zip(reversed(self.layers), reversed(slopes), strict=True):
+            assert isinstance(layer, _Layer)
             gradient = layer.transposed(gradient.to(slope.dtype), slope)
         gradient = _fold_padding(gradient, *images.shape[-2:])
         return gradient.reshape(images.shape) * (self.GAIN / math.sqrt(images[0].numel()))

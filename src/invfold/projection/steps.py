@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from invfold.errors import ConvergenceError
 from invfold.projection.budget import Budget
-from invfold.projection.critics import ImageCritic, gradients, values
+from invfold.projection.critics import ImageCritic, VectorCritic, gradients, values
 from invfold.projection.objectives import PairedStep, Wasserstein, between, ideal_step
 from invfold.projection.pools import Pool
 from invfold.projection.stage import Stage, chunks, per_signal, root_size
@@ -25,7 +25,8 @@ def fit_critic(
     if pool.paired:
         reach = team.agree(float((pool.current - pool.clean).square().mean().sqrt()))
         objective = PairedStep(critic, anchor, reach or 1.0)
-    objective = team.share_gradients(objective.train())
+    # A user's critic may have parameters, such as a last bias, that have no effect on its gradient.
+    objective = team.share_gradients(objective.train(), isinstance(critic, ImageCritic | VectorCritic))
     optimisers = _optimisers(critic, pool.paired)
     rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     for count, fraction in enumerate(map(team.agree, budget.fractions()), 1):

@@ -33,11 +33,10 @@ class Team:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def share_gradients(self, module: nn.Module) -> nn.Module:
+    def share_gradients(self, module: nn.Module, all_used: bool) -> nn.Module:
         if not self.together:
             return module
-        # A critic's last bias, for one, has no effect on its gradient.
-        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=not all_used)
 
     def share_buffers(self, module: nn.Module) -> None:
         if self.together:

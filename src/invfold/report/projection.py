@@ -19,8 +19,10 @@ def write_flow(clean: Tensor, path: Tensor, animation: PathLike, picture: PathLi
         axes = figure.subplots()
         axes.set_aspect("equal")
         style_chart(axes)
-        axes.scatter(*clean.T, s=10, color=ORANGE, linewidths=0, label="clean samples")
-        cloud = axes.scatter(*path[0].T, s=6, color=BLUE, linewidths=0, label="unseen estimates", zorder=3)
+        axes.scatter(clean[:, 0], clean[:, 1], s=10, color=ORANGE, linewidths=0, label="clean samples")
+        cloud = axes.scatter(
+            path[0, :, 0], path[0, :, 1], s=6, color=BLUE, linewidths=0, label="unseen estimates", zorder=3
+        )
         figure.legend(loc="outside lower center", ncols=2, frameon=False, markerscale=2)
         set_title(axes, "Stage 0")
         figure.draw_without_rendering()
