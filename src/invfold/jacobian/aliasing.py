@@ -70,6 +70,7 @@ class Memory:
         self._active: dict[int | None, Contents] = {}
         self._constants: dict[Any, Contents] = {}
         self._borrowed: dict[int | None, list[Value]] = {}
+        self._next_sweep = 0
 
     def emit(self, op: Any, args: list[Any], like: Value) -> Value:
         self.nodes.append(Node(op, args, {}, [result := Value.like(like)]))
@@ -85,6 +86,13 @@ class Memory:
             self._active[key].views.setdefault(layout, value)
         else:
             self._active[key] = Contents(StorageWeakRef(tensor.untyped_storage()), layout, {layout: value})
+            self._forget_freed()
+
+    def _forget_freed(self) -> None:
+        """A weak reference pins a few bytes beside the freed data, and glibc then cannot reuse that block."""
+        if len(self._active) >= self._next_sweep:
+            self._active = {key: held for key, held in self._active.items() if not held.storage.expired()}
+            self._next_sweep = len(self._active) * 5 // 4 + 4
 
     def read(self, tensor: Tensor, borrow: bool = False) -> Value:
         """The value of `tensor`. A constant is copied now, or if borrowed only before it is written to."""
