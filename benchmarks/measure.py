@@ -8,6 +8,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import torch
 import workloads
@@ -48,6 +49,11 @@ def median_seconds(function, budget=1.0):
         function()
         times.append(clock() - began)
     return statistics.median(times)
+
+
+def best_of(rounds, *timers):
+    """The least that each timer returns. They take turns, so that a slow spell of the machine hits all."""
+    return np.min([[timer() for timer in timers] for _ in range(rounds)], axis=0)
 
 
 def run(job, case, *args):

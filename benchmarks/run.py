@@ -13,7 +13,7 @@ from pathlib import Path
 
 import peers
 import torch
-from measure import Case, clock, median_seconds, run
+from measure import Case, best_of, median_seconds, run
 
 import invfold
 
@@ -22,6 +22,15 @@ from invfold import attack, instability_manifold, jacobian_spectrum, linearize, 
 
 SPECTRA = [("demo", 128, 5), ("dncnn", 64, 2), ("modl", 64, 2), ("tv", 128, 5), ("dncnn", 128, 5)]
 SPECTRA += [("demo", 64, 20), ("demo", 256, 2), ("unet", 64, 5), ("drunet", 64, 2)]
+ROUNDS = 2
+
+
+def result_of(job, case, *args):
+    return run(job, case, *args).result
+
+
+def seconds_of(job, case, *args):
+    return run(job, case, *args).seconds
 
 
 def top_values(solver, y, k):
@@ -35,35 +44,40 @@ def peer_seconds(values, method, setting, case, route):
     return seconds
 
 
+def spectrum_row(case, k, rounds):
+    values, products = run(top_values, case, k).result
+    (method, setting), count = run(peers.best_method, case, values).result
+    route = run(peers.best_route, case, count).result
+    rivals = {"best": (case, route)}
+    if case.name != "tv":
+        rivals["by hand"] = case._replace(channels_last=True), route
+    if (case.size, k) == (128, 5):
+        rivals["func"] = case, peers.func
+    timers = [partial(peer_seconds, values, method, setting, *rival) for rival in rivals.values()]
+    ours, *theirs = best_of(rounds, partial(seconds_of, top_values, case, k), *timers)
+    ratios = {name: f"{seconds / ours:.1f}x" for name, seconds in zip(rivals, theirs, strict=True)}
+    return theirs[0] / ours, (
+        f"{case}, k = {k}",
+        f"{ours:.1f} s, {products} products",
+        f"{theirs[0]:.1f} s, {count} products, {method.__name__}, {route.__name__}",
+        *(ratios.get(name, "") for name in ("best", "by hand", "func")),
+    )
+
+
 def spectra(device, quick):
     """Top-k spectrum. Targets: 5x as a geometric mean and none under 2x; 2.5x against channels-last."""
     yield "Solver, k", "invfold", "Best peer", "Ratio", "Against channels-last", "Against torch.func"
     ratios = []
     for name, size, k in SPECTRA[: 3 if quick else None]:
-        case = Case(name, size, device)
-        (values, products), ours, _ = run(top_values, case, k)
-        (method, setting), count = run(peers.best_method, case, values).result
-        route = run(peers.best_route, case, count).result
-        peer = partial(peer_seconds, values, method, setting)
-        best = peer(case, route)
-        by_hand = f"{peer(case._replace(channels_last=True), route) / ours:.1f}x" if name != "tv" else ""
-        func = f"{peer(case, peers.func) / ours:.1f}x" if (size, k) == (128, 5) else ""
-        ratios.append(best / ours)
-        how = f"{best:.1f} s, {count} products, {method.__name__}, {route.__name__}"
-        yield (
-            f"{case}, k = {k}",
-            f"{ours:.1f} s, {products} products",
-            how,
-            f"{best / ours:.1f}x",
-            by_hand,
-            func,
-        )
+        ratio, row = spectrum_row(Case(name, size, device), k, 1 if quick else ROUNDS)
+        ratios.append(ratio)
+        yield row
     yield "Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}x", "", ""
 
 
-def product_seconds(solver, y):
+def product_seconds(solver, y, transposed):
     jacobian = linearize(solver, y)
-    return median_seconds(lambda: jacobian.jvp(y)), median_seconds(lambda: jacobian.vjp(jacobian.output))
+    return median_seconds(partial(jacobian.vjp, jacobian.output) if transposed else partial(jacobian.jvp, y))
 
 
 @torch.no_grad()
@@ -76,12 +90,12 @@ def products(device, quick):
     yield "Solver", "Forward pass", "J v", "J^T u"
     for name in ("dncnn", "demo", "modl", "tv", "unet", "drunet")[: 2 if quick else None]:
         case = Case(name, 64 if name == "drunet" else 128, device)
-        forward = run(forward_seconds, case._replace(channels_last=name != "tv")).result
-        yield (
-            case,
-            f"{1e3 * forward:.0f} ms",
-            *(f"{t / forward:.2f}" for t in run(product_seconds, case).result),
+        forward, *ours = best_of(
+            1 if quick else ROUNDS,
+            partial(result_of, forward_seconds, case._replace(channels_last=name != "tv")),
+            *(partial(result_of, product_seconds, case, transposed) for transposed in (False, True)),
         )
+        yield case, f"{1e3 * forward:.0f} ms", *(f"{seconds / forward:.2f}" for seconds in ours)
 
 
 def first_products(solver, y):
@@ -107,38 +121,44 @@ def attacked_snr(solver, y, snr_db):
     return attack(solver, y, snr_db).output_snr_db
 
 
+def snr_and_seconds(job, case, snr_db):
+    return run(job, case, snr_db)[:2]
+
+
 def attacks(device, quick):
     """The attack. Target: within 0.1 dB of the peer's output SNR or below it, and 5x."""
     yield "Solver, input SNR", "invfold", "Peer", "Ratio"
     for case in (Case("demo", 64, device), Case("dncnn", 64, device))[: 1 if quick else None]:
         for snr_db in (70, 50):
-            ours, peer = run(attacked_snr, case, snr_db), run(peers.attack, case, snr_db)
-            both = (f"{each.result:.2f} dB, {each.seconds:.1f} s" for each in (ours, peer))
-            yield f"{case}, {snr_db} dB", *both, f"{peer.seconds / ours.seconds:.1f}x"
+            ours, peer = best_of(
+                1 if quick else ROUNDS,
+                *(partial(snr_and_seconds, job, case, snr_db) for job in (attacked_snr, peers.attack)),
+            )
+            both = ("{:.2f} dB, {:.1f} s".format(*each) for each in (ours, peer))
+            yield f"{case}, {snr_db} dB", *both, f"{peer[1] / ours[1]:.1f}x"
 
 
 def samples(solver, y):
     sample(solver, y, 50, 200)
 
 
-def map_seconds(solver, y):
-    """What a 15 x 15 map costs beyond a 3 x 3 one: the spectrum is the same for both."""
-    times = []
-    for grid in (15, 3):
-        began = clock()
-        instability_manifold(solver, y, grid=grid)
-        times.append(clock() - began)
-    return times[0] - times[1]
+def manifold(solver, y, grid):
+    instability_manifold(solver, y, grid=grid)
 
 
 def loops(device, quick):
-    """200 samples, and 216 nodes of the manifold's map, against a loop over the solver. Target: 2x."""
+    """200 samples, and what a 15 x 15 map costs beyond a 3 x 3 one, against a loop. Target: 2x."""
     yield "Solver", "Loop, one call", "Sampling", "Map"
     for name, size in (("demo", 128), ("dncnn", 64), ("tv", 64), ("modl", 64))[: 1 if quick else None]:
         case = Case(name, size, device)
-        call = run(peers.loop, case, 100).seconds / 101
-        ours = run(samples, case).seconds / 200, run(map_seconds, case).result / 216
-        yield case, f"{1e3 * call:.0f} ms", *(f"{call / each:.1f}x" for each in ours)
+        loop, sampling, large, small = best_of(
+            1 if quick else ROUNDS,
+            partial(seconds_of, peers.loop, case, 200),
+            partial(seconds_of, samples, case),
+            *(partial(seconds_of, manifold, case, grid) for grid in (15, 3)),
+        )
+        call, node = loop / 201, (large - small) / (15**2 - 3**2)
+        yield case, f"{1e3 * call:.0f} ms", f"{loop / sampling:.1f}x", f"{call / node:.1f}x"
 
 
 def short_audit(solver, y):
