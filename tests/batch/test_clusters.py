@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from invfold import Comparison, audit_dataset, write_array
 from invfold.imaging.head import HEAD_CT, head_ct
@@ -19,6 +20,18 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not os.path.exists(HEAD_CT), reason="Needs Debian's invesalius-examples"),
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As Dask's workers and Slurm's jobs have: the number of threads decides how sums are rounded."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+            patch.setenv(name, "1")
+        yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="module")
