@@ -38,6 +38,14 @@ def blur(height, width):
     )
 
 
+def enlarged(images):
+    return F.interpolate(F.avg_pool2d(images, 2), scale_factor=2, mode="bicubic")
+
+
+def median(images):
+    return F.pad(images, [1] * 4, "reflect").unfold(2, 3, 1).unfold(3, 3, 1).flatten(-2).median(-1).values
+
+
 def jpeg(images):
     decoded = []
     for image in images:
@@ -62,6 +70,8 @@ def cases():
         "noise, 0.05": noise(0.05),
         "noise, 0.005": noise(0.005),
         "blur, 3x3": blur(3, 3),
+        "halved, then enlarged": enlarged,
+        "median, 3x3": median,
         "JPEG, quality 15": jpeg,
     }
     apart = tiles(PHOTOS[:6]), tiles(PHOTOS[6:])

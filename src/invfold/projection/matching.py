@@ -19,6 +19,11 @@ _STARTS = (
 # Where the statistics cannot tell, prefer flat spectra.
 _FLATNESS = Surrogate(0.0, 0.0, 0.1, 0.0, 0.0, 0.0, 0.1, 0.0)[:-1]
 _LIMIT = 12.0
+# Gaussian blur and white noise alone: only the first two parameters are free.
+_PLAIN = Surrogate(-0.5, -3.5, 0.0, -_LIMIT, -_LIMIT, _LIMIT, 0.0, _LIMIT)
+# The other parameters can pass off what the images show as coarse noise, whose removal does harm.
+# So they are used only if they halve the mismatch, or cut it by this much.
+_WORTH_IT = 2.0
 _CONTRASTS = 0.05, 0.15, 0.5, 1.5
 
 
@@ -71,12 +76,23 @@ def match_surrogate(clean: Tensor, estimates: Tensor, in_time: Callable[[], bool
         imitations = torch.cat([surrogate(chunk, same_noise) for chunk in chunks(clean[:count])])
         return torch.cat([mismatch(imitations), torch.tensor(_FLATNESS) * parameters])
 
+    start, fixed = torch.tensor(_PLAIN[:-1]).double().split([2, 6])
+    free, _ = _least_squares(
+        lambda free, count: residual(torch.cat([free, fixed]), count),
+        start,
+        max(32, len(clean) // 4),
+        6,
+        in_time,
+    )
+    plain = torch.cat([free, fixed])
+    plain_after = float(residual(plain, len(clean)).norm())
+
     few = max(16, len(clean) // 8)
-    trials = [
-        _least_squares(residual, torch.tensor(start[:-1]).double(), few, 6, in_time) for start in _STARTS
-    ]
+    trials = [_least_squares(residual, torch.tensor(each[:-1]).double(), few, 6, in_time) for each in _STARTS]
     best, _ = min(trials, key=lambda trial: trial[1])
     best, after = _least_squares(residual, best, len(clean), 8, in_time)
+    if plain_after <= after + min(after, _WORTH_IT):
+        best, after = plain, plain_after
     return Match(build(best), float(mismatch(clean).norm()), after)
 
 

@@ -9,6 +9,8 @@ from torch import Tensor
 
 _MARGIN = 8  # Keeps the Fourier transform's wrap-around out of the image.
 _ITERATIONS = 12
+# A box or a disc inverts the frequencies at which a Gaussian blur of its variance has less gain than this.
+_FAINT = 0.3
 
 
 class Surrogate(NamedTuple):
@@ -53,6 +55,9 @@ class Surrogate(NamedTuple):
         fading = math.exp(self.noise_blur) * 2 * math.pi**2 * (rows**2 + columns**2 - 1 / 64)
         colour = (self.noise + self.noise_slope * band - fading.clamp(min=-3)).exp()
         blur = (-laplacian * math.exp(self.blur) / 2).exp()
+        # Statistics cannot see that sign, so it is drawn for each image, and no critic learns to rely on it.
+        inverted = torch.randint(2, (len(images), 1, 1, 1), generator=generator).to(images)
+        blur = blur * (1 - 2 * inverted * torch.sigmoid(25 * (_FAINT - blur)))
         data = blur * torch.fft.rfft2(images) + colour * torch.fft.rfft2(white)
 
         # A soft mask keeps the result smooth in `coverage`, which the fit needs.
