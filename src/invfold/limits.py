@@ -1,7 +1,8 @@
-"""Refuse impossible arguments and jobs before any work is spent on them."""
+"""What a device can do, and refusals of impossible arguments and jobs before any work is spent on them."""
 
 import math
 from contextlib import suppress
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,14 @@ def finite_number(name: str, value: Any, positive: bool = False) -> float:
         if math.isfinite(number := float(value)) and (number > 0 or not positive):
             return number
     raise InvfoldError(f"{name} is {value!r}. Give one finite number{' above zero' if positive else ''}.")
+
+
+@cache
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    has_instructions = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and has_instructions
 
 
 def free_memory(device: torch.device) -> int:

@@ -30,7 +30,9 @@ def flatten(tree):
         tree = torch.tensor(np.array(tree))
     if isinstance(tree, torch.Tensor):
         tree = tree.detach().as_subclass(torch.Tensor)
-        return (torch.view_as_real(tree.resolve_conj()) if tree.is_complex() else tree).double().flatten()
+        return (
+            (torch.view_as_real(tree.resolve_conj()) if tree.is_complex() else tree).double().flatten().cpu()
+        )
     keys = tree if isinstance(tree, Mapping) else range(len(tree))
     return torch.cat([flatten(tree[key]) for key in keys])
 
@@ -40,7 +42,7 @@ def unflatten(vector, like):
         return unflatten(vector, torch.tensor(like)).numpy()
     if isinstance(like, torch.Tensor):
         numbers = torch.complex(vector[0::2], vector[1::2]) if like.is_complex() else vector
-        return numbers.reshape(like.shape).to(like.dtype, copy=True)
+        return numbers.reshape(like.shape).to(like, copy=True)
     keys = list(like) if isinstance(like, Mapping) else range(len(like))
     pieces = vector.split([len(flatten(like[key])) for key in keys])
     parts = [unflatten(piece, like[key]) for piece, key in zip(pieces, keys, strict=True)]
@@ -62,7 +64,7 @@ def dense_jacobian(solver, y, step=1e-7):
 
 def gap(got, wanted):
     """Relative distance between two flat vectors."""
-    distance = (got.double() - wanted).norm().item()
+    distance = (got.double().cpu() - wanted).norm().item()
     return distance / wanted.norm().item() if distance else 0.0
 
 

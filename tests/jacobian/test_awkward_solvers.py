@@ -170,7 +170,7 @@ def cancelling_branches(gain):
 
 @pytest.mark.parametrize("gain", [2.2, 2.5, 3, 5, 10])
 def test_a_direction_that_bfloat16_loses_is_found(gain, monkeypatch):
-    monkeypatch.setattr("invfold.jacobian.rough._has_fast_bf16", lambda: True)
+    monkeypatch.setattr("invfold.jacobian.rough.has_fast_bf16", lambda device: True)
     values = invfold.jacobian_spectrum(*cancelling_branches(gain), k=3).values
     assert values[:2].tolist() == pytest.approx([gain, 2], rel=5e-3)
 

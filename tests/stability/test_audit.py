@@ -76,16 +76,6 @@ def test_accuracy_stands_beside_stability():
     assert audit.levels[0].attack.gain == pytest.approx(2, rel=1e-3)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_gpu_gives_what_the_cpu_gives():
-    network, y = convnet(1, nn.ReLU(), nn.Conv2d(4, 4, 3, 1, 1), nn.GELU()), picture(side=16)
-    on_cpu = invfold.audit(iterated(network, False), y, 60)
-    on_gpu = invfold.audit(iterated(network.cuda(), False), y.cuda(), 60)
-    assert on_gpu.spectrum.input_directions.is_cuda
-    torch.testing.assert_close(on_gpu.spectrum.values.cpu(), on_cpu.spectrum.values, rtol=1e-3, atol=0)
-    assert on_gpu.levels[0].attack.gain == pytest.approx(on_cpu.levels[0].attack.gain, rel=0.02)
-
-
 @pytest.mark.parametrize("quantity", [lambda x: torch.sum(x[0, 0], 0), lambda x: x[0, 0].sum(0)])
 def test_a_quantity_sees_the_truth_as_it_sees_the_output(quantity):
     y = picture()

@@ -30,7 +30,7 @@ class Layout:
 
     def check_device(self) -> None:
         try:
-            torch.ones(1, device=self.device).item()
+            torch.ones(1, device=self.device or "cpu").item()
         except Exception as error:  # The type depends on the backend.
             raise InvfoldError(
                 f"torch cannot use the device '{self.device}' here. Try --device cpu."

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from invfold.default_device import cpu_by_default
 from invfold.stability.results import Audit
 
 INTERRUPTED = "The process ended during this item."
@@ -72,6 +73,7 @@ def record_of(audit: Audit, solver: str, item: str, data_digest: str) -> Record:
     )
 
 
+@cpu_by_default()
 def sketch(output: Any) -> list[float]:
     """16 signed sums, whose distances follow those of the outputs themselves (a count sketch)."""
     parts = [torch.as_tensor(part).detach().cpu().flatten() for part in tree_leaves(output)]

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from invfold.atomic import PathLike, atomic_path, refuse_existing
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.files.formats import KNOWN, format_by_name, format_of
 from invfold.files.formats.pytorch import to_numpy
@@ -40,6 +41,7 @@ def read_array(path: PathLike, key: str | None = None) -> Tensor:
     return read_part(Path(path), open_stored(Path(path), key))
 
 
+@cpu_by_default()
 def write_array(
     path: PathLike, array: Any, like: PathLike | None = None, key: str | None = None, overwrite: bool = False
 ) -> None:
@@ -95,6 +97,7 @@ def open_stored(path: Path, key: str | None) -> Stored:
         return module.open_stored(path, key)
 
 
+@cpu_by_default()
 def read_part(path: Path, stored: Stored, index: Index = ()) -> Tensor:
     with reading(path):
         refuse_large([n for axis, n in enumerate(stored.shape) if not _is_picked(index, axis)])

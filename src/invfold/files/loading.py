@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from invfold.atomic import PathLike
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.files.results import load_result
 from invfold.files.stored import reading
@@ -11,6 +12,7 @@ from invfold.files.stored import reading
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
+@cpu_by_default()
 def load(path: PathLike) -> Any:
     """Restore a saved audit, uncertainty manifold or projector, on the CPU. Nothing is unpickled.
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from invfold import __version__
 from invfold.atomic import PathLike, atomic_path
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.projection.critics import ImageCritic, VectorCritic, default_critic
 from invfold.projection.projector import Projector
@@ -49,6 +50,7 @@ def save_projector(projector: Projector, path: PathLike, overwrite: bool = False
         draft.write_bytes(safetensors.torch.save(tensors, header))
 
 
+@cpu_by_default()
 def load_projector(path: PathLike, critic: nn.Module | None = None) -> Projector:
     """Read a projector onto the CPU.
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from invfold.atomic import PathLike
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.imaging.denoisers import DATA, load_drunet
 
@@ -42,6 +43,7 @@ class Deblurring:
     noise_std: float
 
 
+@cpu_by_default()
 def deblurring_problem(
     size: int = 128,
     denoiser: PathLike | nn.Module = "bundled",

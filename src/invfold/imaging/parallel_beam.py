@@ -8,6 +8,7 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.imaging.rays import Product, Rays, StoredRays
 
@@ -33,6 +34,7 @@ class ParallelBeam(LinearPhysics):
         scale: A(x) is `scale` times the line integrals, with lengths in pixels.
     """
 
+    @cpu_by_default()
     def __init__(
         self, size: int, angles: int | Sequence[float] | Tensor, matrix_gb: float = 2.0, **kwargs: Any
     ) -> None:
@@ -61,7 +63,7 @@ class ParallelBeam(LinearPhysics):
         """
         y = self.A(x)
         generator = None if seed is None else torch.Generator().manual_seed(seed)
-        draws = torch.randn(y.shape, generator=generator).to(y)
+        draws = torch.randn(y.shape, generator=generator, device="cpu").to(y)
         return y + noise * y.abs().mean((-2, -1), keepdim=True) * draws
 
     def _product(self, signal: Tensor, transpose: bool) -> Tensor:

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 
 
+@cpu_by_default()
 def ellipses(count: int, size: int = 128, seed: int = 0) -> Tensor:
     """Sums of about 50 random ellipses, each image rescaled to [0, 1], as (count, 1, size, size).
 

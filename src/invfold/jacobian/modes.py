@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from invfold.default_device import cpu_by_default
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -18,7 +20,7 @@ callers_autocast: ContextVar[Autocast | None] = ContextVar("callers_autocast", d
 
 
 def entry_point(function: Callable[P, T]) -> Callable[P, T]:
-    """Leave inference mode and autocast for the length of a public function."""
+    """Leave inference mode, autocast and the default device for the length of a public function."""
 
     @functools.wraps(function)
     def shielded(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -30,6 +32,7 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
         with ExitStack() as stack:
             stack.callback(callers_autocast.reset, callers_autocast.set(casts))
             stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(cpu_by_default())
             for kind in casts:
                 stack.enter_context(torch.autocast(kind, enabled=False))
             return function(*args, **kwargs)

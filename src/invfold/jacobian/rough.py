@@ -1,12 +1,12 @@
 """Run the convolutional parts of a linear tape in bfloat16: twice as quick, for about 0.1% of error."""
 
 from collections.abc import Container, Iterable
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from invfold.jacobian.tape import Node, Tape, Value
+from invfold.limits import has_fast_bf16
 
 aten = torch.ops.aten
 
@@ -14,16 +14,11 @@ aten = torch.ops.aten
 _FEWEST_CHANNELS = 16
 
 
-@cache
-def _has_fast_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-
-
 def gains_from_bf16(node: Node) -> bool:
     if node.op is not aten.convolution.default or (weight := node.args[1].constant) is None:
         return False
     is_wide = weight.ndim == 4 and min(weight.shape[:2]) >= _FEWEST_CHANNELS
-    return is_wide and weight.is_cpu and weight.dtype == torch.float32 and _has_fast_bf16()
+    return is_wide and weight.dtype == torch.float32 and has_fast_bf16(weight.device)
 
 
 def in_bf16(tape: Tape, masks: Container[Value]) -> Tape:

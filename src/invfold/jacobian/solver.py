@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from invfold.default_device import callers_default
 from invfold.errors import InvfoldError
 from invfold.jacobian.dispatch import Watch
 from invfold.jacobian.modes import callers_autocast, solver_modes
@@ -50,7 +51,7 @@ class Solver:
                 f"The solver is a {type(function).__name__}. Pass a callable from measurement to image."
             )
         self._function, self._y, self._seed = function, y, seed
-        self._autocast = callers_autocast.get() or {}
+        self._autocast, self._default_device = callers_autocast.get() or {}, callers_default()
         self._drew = self._python_drew = self._changed = self._needs_watch = False
         self._modules: list[nn.Module] = []
         self._structure: Any = None
@@ -156,6 +157,7 @@ class Solver:
                     torch.set_grad_enabled(self._style.grad),
                     building() if record else nullcontext(),
                     watching,
+                    self._default_device,
                 ):
                     result = self._function(argument)
                 *same, python_same = map(same_generator_state, before, map(generator_state, generators))

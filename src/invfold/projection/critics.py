@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from invfold.errors import InvfoldError
+from invfold.limits import has_fast_bf16
 
 SMALLEST_SIDE = 16
 _LONGEST_VECTOR = 100_000
@@ -127,7 +128,7 @@ class ImageCritic(nn.Module):
 
     def _precisions(self, images: Tensor) -> list[torch.dtype]:
         """Train in bfloat16 where it is quick, but for the first layer: pixels need more than 8 bits."""
-        inner = torch.bfloat16 if self.training and _quick_bfloat16(images.device) else images.dtype
+        inner = torch.bfloat16 if self.training and has_fast_bf16(images.device) else images.dtype
         return [images.dtype] + [inner] * (len(self.layers) - 1)
 
 
@@ -170,9 +171,3 @@ def _fold_padding(gradient: Tensor, height: int, width: int) -> Tensor:
             inside, edge = gradient.tensor_split([length - 1], axis)
             gradient = torch.cat([inside, edge.sum(axis, keepdim=True)], axis)
     return gradient
-
-
-def _quick_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from invfold.default_device import callers_default
 from invfold.errors import InvfoldError
 from invfold.projection.budget import Budget
 from invfold.projection.critics import is_image
@@ -118,7 +119,9 @@ class Supply:
 
     def _simulate(self, estimate: Callable[[Tensor], Any], batch: Tensor) -> Tensor:
         given = batch.to(self.projector.scale.device, self.clean.dtype, copy=True)
-        result = real_tensor(estimate(given), "What `estimate` returned").detach()
+        with callers_default():
+            result = estimate(given)
+        result = real_tensor(result, "What `estimate` returned").detach()
         if result.shape != batch.shape:
             raise InvfoldError(
                 f"`estimate` turned shape {tuple(batch.shape)} into {tuple(result.shape)}. It must return "

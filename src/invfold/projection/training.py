@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from invfold.atomic import PathLike
+from invfold.default_device import cpu_by_default
 from invfold.errors import ConvergenceError, InvfoldError
 from invfold.limits import finite_number, whole_number
 from invfold.projection.budget import Budget
@@ -35,6 +36,7 @@ _UNEXPLAINED = (
 )
 
 
+@cpu_by_default()
 def train_projector(
     clean: Any,
     estimates: Any = None,

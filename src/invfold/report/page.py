@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from invfold.atomic import PathLike, refuse_existing
+from invfold.default_device import cpu_by_default
 from invfold.errors import InvfoldError
 from invfold.report import audit, uncertainty
 from invfold.report.html import write_html
@@ -20,6 +21,7 @@ PAGES: dict[type, ModuleType] = {
 }
 
 
+@cpu_by_default()
 def write_report(result: Any, path: PathLike, overwrite: bool = False, title: str | None = None) -> None:
     """Write one self-contained HTML page, which needs no network.
 
@@ -34,12 +36,14 @@ def write_report(result: Any, path: PathLike, overwrite: bool = False, title: st
         write_html(_page(result).page_html(result, title), path, overwrite)
 
 
+@cpu_by_default()
 def figures(result: Any) -> dict[str, Figure]:
     """The page's figures by name. Each has `savefig`, and none is registered with pyplot."""
     with default_style():
         return _page(result).figures(result)
 
 
+@cpu_by_default()
 def notebook_html(result: Any) -> str:
     """A fragment of HTML for `_repr_html_`."""
     with default_style():

@@ -147,7 +147,8 @@ class Manifold:
         )
 
     def _coordinates(self, coordinates: Any) -> Tensor:
-        g = torch.atleast_1d(torch.as_tensor(coordinates, dtype=torch.float64)).to(self.spectrum.values)
+        values = self.spectrum.values
+        g = torch.atleast_1d(torch.as_tensor(coordinates, dtype=values.dtype, device=values.device))
         if g.ndim > 2 or g.shape[-1] != self.dim or not g.isfinite().all():
             raise InvfoldError(
                 f"Got coordinates of shape {tuple(g.shape)}. "

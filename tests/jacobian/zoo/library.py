@@ -21,6 +21,9 @@ class Damped(models.Denoiser):
 
 
 def solving(model, operator, x=None, **options):
+    for part in (model, operator):  # deepinv builds on the CPU, whatever the default device.
+        if isinstance(part, torch.nn.Module):
+            part.to(torch.get_default_device())
     y = operator.A(picture() if x is None else x).detach()
     if isinstance(y, torch.Tensor):
         y = y + 0.01 * normal(*y.shape, seed=2)
@@ -28,6 +31,7 @@ def solving(model, operator, x=None, **options):
 
 
 def denoising(model, channels=1, side=8):
+    model.to(torch.get_default_device())
     return (lambda y: model(y, 0.1)), picture(channels, side)
 
 
