@@ -4,6 +4,7 @@ docs/performance.md describes the method.
 """
 
 import argparse
+import math
 import statistics
 import subprocess
 import sys
@@ -55,11 +56,14 @@ def spectrum_row(case, k, rounds):
         rivals["func"] = case, peers.func
     timers = [partial(peer_seconds, values, method, setting, *rival) for rival in rivals.values()]
     ours, *theirs = best_of(rounds, partial(seconds_of, top_values, case, k), *timers)
-    ratios = {name: f"{seconds / ours:.1f}x" for name, seconds in zip(rivals, theirs, strict=True)}
-    return theirs[0] / ours, (
+    times = dict(zip(rivals, theirs, strict=True))
+    if times.get("func", math.inf) < times["best"]:  # The short trials picked the wrong route.
+        times["best"], route = times["func"], peers.func
+    ratios = {name: f"{seconds / ours:.1f}x" for name, seconds in times.items()}
+    return times["best"] / ours, (
         f"{case}, k = {k}",
         f"{ours:.1f} s, {products} products",
-        f"{theirs[0]:.1f} s, {count} products, {method.__name__}, {route.__name__}",
+        f"{times['best']:.1f} s, {count} products, {method.__name__}, {route.__name__}",
         *(ratios.get(name, "") for name in ("best", "by hand", "func")),
     )
 
