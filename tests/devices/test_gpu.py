@@ -102,23 +102,6 @@ def test_an_audit_gives_what_the_cpu_gives(build, tmp_path):
     assert invfold.load(tmp_path / "audit.h5").finding == audit.finding
 
 
-@pytest.mark.parametrize(
-    ("build", "graphs"), [(wide_network, 2), (total_variation, 2), (through_the_host, 0)]
-)
-def test_graphs_give_what_plain_launches_give(build, graphs, monkeypatch):
-    solver, y = build("cuda")
-    jacobian, replayed, replay = invfold.linearize(solver, y), set(), torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(
-        torch.cuda.CUDAGraph, "replay", lambda graph: (replayed.add(id(graph)), replay(graph))
-    )
-    vectors = [normal(*y.shape, seed=seed).cuda() for seed in range(8)]
-    products = [jacobian.vjp(jacobian.jvp(v)) for v in vectors]
-    assert len(replayed) == graphs
-    on_cpu = invfold.linearize(*build("cpu"))
-    for v, product in zip(vectors, products, strict=True):
-        assert (product.cpu() - on_cpu.vjp(on_cpu.jvp(v.cpu()))).norm() < 1e-3 * product.norm().item()
-
-
 def test_an_audit_gives_its_memory_back():
     solver, y = wide_network("cuda")
     used = []

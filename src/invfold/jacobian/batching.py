@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from invfold.jacobian.cuda_graphs import BUSY_BYTES
 from invfold.jacobian.problem import Problem
 from invfold.jacobian.program import Program
 from invfold.jacobian.rules import Rules
@@ -17,6 +16,8 @@ from invfold.jacobian.space import unit
 from invfold.jacobian.tape import Tape
 from invfold.limits import free_memory
 
+# A step on tensors of this many bytes outweighs the cost of starting it.
+_BUSY_BYTES = {"cpu": 2**19, "cuda": 2**25}
 _WIDEST = 32
 
 
@@ -26,7 +27,7 @@ def useful_width(problem: Problem, tape: Tape) -> int:
     if tape.has_guards or len(tape.nodes) < 20 or any(shape[:1] != (1,) for shape in shapes):
         return 1
     total = sum(value.nbytes for value in tape.values())
-    width = min(BUSY_BYTES.get(problem.device.type, 0) * len(tape.nodes) // total, _WIDEST)
+    width = min(_BUSY_BYTES.get(problem.device.type, 0) * len(tape.nodes) // total, _WIDEST)
     return width if width >= 4 and width * total < free_memory(problem.device) else 1
 
 
@@ -44,7 +45,7 @@ class Batch:
 
     def gradients(self, points: Sequence[Tensor], rough: bool) -> list[tuple[Tensor, Tensor]]:
         """Each point's change, and the gradient of that change's size."""
-        problem, linear = self._problem, self._program.linearize(self._inputs(points), briefly=True)
+        problem, linear = self._problem, self._program.linearize(self._inputs(points))
         changes = self._changes(linear.outputs, len(points))
         units = (problem.embedded(unit(problem.observed(change))) for change in changes)
         gradients = self._items(linear.vjp(self._stack([*map(problem.codomain.split, units)]), rough))

@@ -145,11 +145,6 @@ def name_of(op: Any) -> str:
     return getattr(getattr(op, "overloadpacket", op), "__name__", "")
 
 
-def is_foreign(op: Any) -> bool:
-    """Whether it is a user's or a library's own operator."""
-    return getattr(unwrapped(op), "namespace", "aten") not in ("aten", "prims")
-
-
 def default_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 

@@ -93,11 +93,11 @@ class Replay:
         for group, batch in self._groups(points, 8 * len(points)):
             yield from map(self._gradient, group) if batch is None else batch.gradients(group, self.rough)
 
-    def linearize(self, z: Tensor, briefly: bool = False) -> tuple[Tensor, Products]:
-        """S(y + b) - S(y), and the Jacobian there, as in `Program.linearize`. Needs a `program`."""
+    def linearize(self, z: Tensor) -> tuple[Tensor, Products]:
+        """S(y + b) - S(y), and the Jacobian there. Needs a `program`."""
         assert self.program is not None
         problem, point = self.problem, self.problem.solver_input(z)
-        linear = self._replayed(lambda program: program.linearize(point, briefly))
+        linear = self._replayed(lambda program: program.linearize(point))
         if linear is not None:
             change = problem.difference(linear.outputs, self._base)
         elif not problem.solver.first.tape.has_guards:
@@ -116,7 +116,7 @@ class Replay:
         return True
 
     def _gradient(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        change, products = self.linearize(z, briefly=True)
+        change, products = self.linearize(z)
         return change, products.backward(unit(self.problem.observed(change)), self.rough)
 
     def _groups(self, points: Iterable[Tensor], calls: int) -> Iterator[tuple[list[Tensor], Batch | None]]:

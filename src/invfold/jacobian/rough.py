@@ -18,7 +18,7 @@ def gains_from_bf16(node: Node) -> bool:
     if node.op is not aten.convolution.default or (weight := node.args[1].constant) is None:
         return False
     is_wide = weight.ndim == 4 and min(weight.shape[:2]) >= _FEWEST_CHANNELS
-    return is_wide and weight.dtype == torch.float32 and has_fast_bf16(weight.device)
+    return is_wide and weight.is_cpu and weight.dtype == torch.float32 and has_fast_bf16(weight.device)
 
 
 def in_bf16(tape: Tape, masks: Container[Value]) -> Tape:

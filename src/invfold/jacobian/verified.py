@@ -15,7 +15,7 @@ from invfold.jacobian.blackbox import LARGEST_BLACK_BOX, dense_jacobian
 from invfold.jacobian.check import Check
 from invfold.jacobian.completeness import probe_direction
 from invfold.jacobian.jumps import jump_notes
-from invfold.jacobian.operations import is_foreign
+from invfold.jacobian.operations import unwrapped
 from invfold.jacobian.products import DenseProducts, Products, RecordProducts, as_operator
 from invfold.jacobian.replay import Replay
 from invfold.jacobian.space import norm, unit
@@ -178,4 +178,5 @@ def _from_record(replay: Replay, dtype: torch.dtype, nudge: bool) -> Verified:
 
 def _is_foreign(replay: Replay) -> bool:
     assert replay.program is not None
-    return any(is_foreign(node.op) for node in replay.program.tape.nodes)
+    ops = {unwrapped(node.op) for node in replay.program.tape.nodes}
+    return any(getattr(op, "namespace", "aten") not in ("aten", "prims") for op in ops)
