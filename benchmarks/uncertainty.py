@@ -14,7 +14,6 @@ stops the moment it gets there. In the other, invfold goes without the precondit
 """
 
 import itertools
-import statistics
 import time
 import warnings
 from contextlib import suppress
@@ -24,6 +23,7 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse.linalg
 import torch
+from measure import best_of
 
 import invfold
 from invfold.imaging import deblurring_problem
@@ -136,10 +136,10 @@ def matches(excesses):
 
 
 def tuned_lobpcg(x, values, tol):
-    """The time to reach `values`. The tolerance only decides when a vector is left alone."""
+    """The time to reach `values`, and the settings. The tolerance only decides when a vector rests."""
     tol *= values[0].item() ** 2
     close = np.isclose(lobpcg(x, tol, 5000), values, rtol=1e-3, atol=0).all(1)
-    return timed(lobpcg, x, tol, close.argmax())[1] if close.any() else np.inf
+    return timed(lobpcg, x, tol, close.argmax())[1] if close.any() else np.inf, tol, close.argmax()
 
 
 def tuned_lbfgs(grid):
@@ -155,23 +155,29 @@ def main():
     x = (deblurring_problem(SIZE).truth[0, 0], torch.tensor([1.4, 0.7]).log() / WIDTH_UNIT)
     run = partial(invfold.uncertainty_manifold, forward, x, DIM, RADIUS, progress=False)
     manifold = run()  # Also loads torch's lazy parts, as the trials do for the peer.
-    ours = statistics.median(timed(run)[1] for _ in range(3))
-    _, plain = timed(partial(run, preconditioner=lambda v: v))
     x, grid = flat(x), partial(peer_grid, flat(x), manifold)
     print(f"{len(x):,} unknowns, {len(manifold.misfits)} points, {torch.get_num_threads()} torch thread(s)")
-    print(f"invfold: {ours:.2f} s, or {plain:.2f} s without its preconditioner")
 
-    spectrum = min(tuned_lobpcg(x, manifold.values, tol) for tol in (1, 3, 5))
-    print(f"peer's LOBPCG: {spectrum:.2f} s")
+    spectrum, *settings = min(tuned_lobpcg(x, manifold.values, tol) for tol in (1, 3, 5))
     codes = ("SciPy", "torch, Wolfe", "torch, unit steps")
     trials = {code: timed(matches, itertools.islice(grid(code, 5, 0), 40)) for code in codes}
     code = min(codes, key=lambda code: (not trials[code][0], trials[code][1]))
     tuned, tol, memory = min((*tuned_lbfgs(partial(grid, code, memory)), memory) for memory in (2, 5, 10))
-    print(f"peer's L-BFGS ({code}, memory {memory}, tolerance {tol:.2g}): {tuned:.2f} s")
-    matched, told = timed(matches, grid(code, memory, 0))
-    print(f"  told each misfit: {told:.2f} s")
-    if not matched or spectrum + tuned == np.inf:
+    if spectrum + tuned == np.inf or not matches(grid(code, memory, 0)):
         raise SystemExit("The peer does not reach invfold's singular values or misfits.")
+
+    jobs = (
+        run,
+        partial(run, preconditioner=lambda v: v),
+        partial(lobpcg, x, *settings),
+        lambda: matches(grid(code, memory, tol)),
+        lambda: matches(grid(code, memory, 0)),
+    )
+    ours, plain, spectrum, tuned, told = best_of(3, *(lambda job=job: timed(job)[1] for job in jobs))
+    print(f"invfold: {ours:.2f} s, or {plain:.2f} s without its preconditioner")
+    print(f"peer's LOBPCG: {spectrum:.2f} s")
+    print(f"peer's L-BFGS ({code}, memory {memory}, tolerance {tol:.2g}): {tuned:.2f} s")
+    print(f"  told each misfit: {told:.2f} s")
 
     # Equal misfit would mean little if both were far from the least.
     polish = partial(lbfgs, code, memory, tol / 10, flat_forward(x), flat(manifold.directions))
